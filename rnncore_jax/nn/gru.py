@@ -1,0 +1,58 @@
+"""The GRU's weights and its cell: equations 1 to 4 of the SegBot paper."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from flax import struct
+from jaxtyping import Array, Float, PRNGKeyArray
+
+
+class Gates(NamedTuple):
+    """One array per gate, in PyTorch's order. XLA's CPU code is far slower on slices of one wide array."""
+
+    reset: Array
+    update: Array
+    new: Array
+
+
+class GRU(struct.PyTreeNode):
+    """One layer in one direction. The leading axis of each weight follows `Gates`.
+
+    With a `recurrent_bias` the reset gate acts after the recurrent product, r * (R h + b), as in PyTorch and cuDNN.
+    Without one it acts before, R (r * h), as in the paper. No mapping of weights turns one form into the other.
+    """
+
+    input: Float[Array, "3 features hidden"]
+    recurrent: Float[Array, "3 hidden hidden"]
+    bias: Float[Array, "3 hidden"]
+    recurrent_bias: Float[Array, "3 hidden"] | None
+
+
+def uniform(key: PRNGKeyArray, shape: tuple[int, ...], fan: int) -> Float[Array, "..."]:
+    """PyTorch's initialiser for GRUs and linear layers: uniform within 1 / sqrt(fan)."""
+    return jax.random.uniform(key, shape, minval=-(fan**-0.5), maxval=fan**-0.5)
+
+
+def init_gru(key: PRNGKeyArray, features: int, hidden: int, reset_after: bool, update_bias: float = 0.0) -> GRU:
+    """A positive `update_bias` starts the cell with a longer memory."""
+    weights = uniform(key, (3, features + hidden, hidden), hidden)
+    zeros = jnp.zeros((3, hidden))
+    return GRU(
+        weights[:, :features], weights[:, features:], zeros.at[1].set(update_bias), zeros if reset_after else None
+    )
+
+
+def project(gru: GRU, x: Float[Array, "*batch features"]) -> Gates:
+    """W x + b for each gate: the part of a step that does not depend on the state."""
+    return Gates(*(x @ weight + bias for weight, bias in zip(jnp.unstack(gru.input), jnp.unstack(gru.bias))))
+
+
+def cell(gru: GRU, h: Float[Array, "*batch hidden"], x: Gates) -> Float[Array, "*batch hidden"]:
+    """The next state, from the last one and `project(gru, input)`."""
+    weight = Gates(*gru.recurrent)
+    bias = Gates(*(jnp.zeros_like(gru.bias) if gru.recurrent_bias is None else gru.recurrent_bias))
+    r = jax.nn.sigmoid(x.reset + h @ weight.reset + bias.reset)
+    z = jax.nn.sigmoid(x.update + h @ weight.update + bias.update)
+    recalled = (r * h) @ weight.new if gru.recurrent_bias is None else r * (h @ weight.new + bias.new)
+    return z * h + (1 - z) * jnp.tanh(x.new + recalled)

@@ -1,0 +1,32 @@
+"""Normalisations that ignore padding, and keep finite gradients on empty rows and zero vectors."""
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float
+
+IMPOSSIBLE = -1e30  # A logit whose probability is exactly zero. With -inf, an empty row would give NaN.
+
+
+def masked_log_softmax(logits: Float[Array, "*batch n"], mask: Bool[Array, "*#batch n"]) -> Float[Array, "*batch n"]:
+    """In float32, whatever the input's precision. Masked entries, and so all of an empty row, are `IMPOSSIBLE`."""
+    return jnp.where(mask, jax.nn.log_softmax(jnp.where(mask, logits.astype(jnp.float32), IMPOSSIBLE)), IMPOSSIBLE)
+
+
+def masked_softmax(logits: Float[Array, "*batch n"], mask: Bool[Array, "*#batch n"]) -> Float[Array, "*batch n"]:
+    return jnp.exp(masked_log_softmax(logits, mask))
+
+
+def inverse_norm(x: Float[Array, "*batch width"]) -> Float[Array, "*batch"]:
+    """1 / |x|, capped so that a zero vector has cosine zero with everything."""
+    return jax.lax.rsqrt(jnp.maximum(jnp.sum(x * x, axis=-1), 1e-12))
+
+
+def standardize(
+    x: Float[Array, "batch time width"], mask: Bool[Array, "batch time"]
+) -> Float[Array, "batch time width"]:
+    """Zero mean and unit biased variance for each feature over each row. A row of one word is left as it is."""
+    real = mask[..., None]
+    count = jnp.maximum(real.sum(1, keepdims=True), 1).astype(x.dtype)
+    centred = x - jnp.sum(x * real, 1, keepdims=True) / count
+    variance = jnp.sum(centred**2 * real, 1, keepdims=True) / count
+    return jnp.where(count > 1, centred * jax.lax.rsqrt(variance + 1e-5), x)

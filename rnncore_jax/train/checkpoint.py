@@ -1,0 +1,96 @@
+"""Checkpoints of a run, through Orbax's v1 API. No other module touches Orbax."""
+
+import json
+import logging
+import shutil
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from rnncore_jax.errors import InputError
+from rnncore_jax.nn.weights import from_named, named
+from rnncore_jax.train.devices import is_first_host, on_any_host, to_host
+
+_log = logging.getLogger(__name__)
+
+
+@contextmanager
+def _orbax() -> Iterator[Any]:
+    """Orbax is slow to import, and through absl it gives the root logger a handler unless it already has one."""
+    placeholder = logging.NullHandler()
+    logging.root.addHandler(placeholder)
+    try:
+        import orbax.checkpoint.experimental.v1 as orbax
+
+        yield orbax
+    finally:
+        logging.root.removeHandler(placeholder)
+
+
+def _steps(folder: Path) -> list[int]:
+    """Newest first. Orbax writes under another name and renames when done, so a half-written step is not listed."""
+    return sorted((int(path.name) for path in folder.glob("*") if path.name.isdecimal()), reverse=True)
+
+
+def _checksum(arrays: dict[str, np.ndarray], progress: dict[str, Any]) -> int:
+    checksum = zlib.crc32(json.dumps(progress, sort_keys=True).encode())
+    for name in sorted(arrays):
+        checksum = zlib.crc32(np.ascontiguousarray(arrays[name]).data, checksum)
+    return checksum
+
+
+def save(folder: Path, step: int, tree: Any, progress: dict[str, Any]) -> None:
+    """Write a step, wait until it is whole, and only then drop all but the one before it. Every host calls this."""
+    arrays = named(tree)
+    metadata = {"progress": json.dumps(progress), "checksum": _checksum(to_host(arrays), progress)}
+    earlier = [old for old in _steps(folder) if old < step]
+    _keep_only(folder, earlier)  # Later steps are ones that failed to load.
+    with _orbax() as orbax:
+        try:
+            orbax.save((folder / str(step)).absolute(), arrays, custom_metadata=metadata)
+        except (OSError, ValueError) as error:  # TensorStore reports a full disk as a ValueError.
+            _keep_only(folder, earlier, wait=False)
+            cause = str(error).partition(" [")[0]
+            raise OSError(f"{folder}: cannot write a checkpoint; earlier ones are whole ({cause})") from error
+    _keep_only(folder, [step, *earlier[:1]])
+
+
+def _keep_only(folder: Path, steps: list[int], wait: bool = True) -> None:
+    if is_first_host():
+        for path in folder.glob("[0-9]*"):
+            if path.name not in map(str, steps):
+                shutil.rmtree(path, ignore_errors=True)
+    if wait:
+        on_any_host(False)
+
+
+def restore(folder: Path, like: Any) -> tuple[Any, dict[str, Any]] | None:
+    """The newest whole checkpoint as host arrays shaped as `like`, and its progress. None if there is none at all."""
+    steps, cause = _steps(folder), ""
+    for step in steps:
+        try:
+            return _load((folder / str(step)).absolute(), like)
+        except Exception as error:  # Damage surfaces as almost any exception from Orbax, TensorStore or JSON.
+            cause = str(error).strip().partition("\n")[0][:200]
+            _log.warning("%s is damaged (%s); looking for an earlier checkpoint", folder / str(step), cause)
+    if steps:
+        raise InputError(f"{folder}: no checkpoint can be read ({cause}); remove this folder to train from the start")
+    return None
+
+
+def _load(path: Path, like: Any) -> tuple[Any, dict[str, Any]]:
+    targets = {name: np.empty(leaf.shape, leaf.dtype) for name, leaf in named(like).items()}
+    with _orbax() as orbax:
+        metadata = orbax.metadata(path).custom_metadata
+        arrays = orbax.load(path, targets)
+    for name, target in targets.items():  # Orbax does not compare NumPy targets' shapes.
+        if arrays[name].shape != target.shape:
+            raise ValueError(f"{name} has shape {arrays[name].shape}, not {target.shape}")
+    progress = json.loads(metadata["progress"])
+    if _checksum(arrays, progress) != metadata["checksum"]:
+        raise ValueError("its checksum is wrong")
+    return from_named(like, arrays), progress

@@ -1,0 +1,29 @@
+"""SegBot: split text into discourse units or topics."""
+
+from rnncore_jax.errors import InputError
+from segbot_jax.config import Config
+from segbot_jax.decoding import decode
+from segbot_jax.documents import Document
+from segbot_jax.formats import read
+from segbot_jax.model import init, log_probabilities, loss
+from segbot_jax.segmenter import Segment, Segmenter, load
+from segbot_jax.training import fit, prepare
+
+stack = Segmenter.stack
+
+__all__ = [
+    "Config",
+    "Document",
+    "InputError",
+    "Segment",
+    "Segmenter",
+    "decode",
+    "fit",
+    "init",
+    "load",
+    "log_probabilities",
+    "loss",
+    "prepare",
+    "read",
+    "stack",
+]

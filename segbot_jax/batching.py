@@ -1,0 +1,94 @@
+"""From documents to padded batches."""
+
+from bisect import bisect_right
+from collections.abc import Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+from jaxtyping import Int
+
+from rnncore_jax.text.buckets import Epochs, Sizes, padded
+from rnncore_jax.text.features import Featurizer, Table, given_vectors, split_like
+from segbot_jax.config import Config
+from segbot_jax.documents import Document
+from segbot_jax.model import Batch
+from segbot_jax.topics import neighbour_cosines, sentence_vectors
+
+
+class Example(NamedTuple):
+    rows: Int[np.ndarray, "units"]  # Of the corpus's table.
+    ends: Sequence[int] = ()
+
+
+class Corpus(NamedTuple):
+    """Documents cut into the sequences that a model reads, each as rows of one table."""
+
+    documents: Sequence[Document]
+    table: Table
+    sequences: list[Int[np.ndarray, "units"]]
+    places: list[tuple[int, int]]  # Each sequence's document, and its first unit there.
+
+
+def encode_corpus(
+    documents: Sequence[Document],
+    featurizer: Featurizer,
+    config: Config,
+    cache: bool = False,
+    spans: Sequence[Sequence[tuple[int, int]]] | None = None,
+) -> Corpus:
+    """`spans` replaces each document's own `sequences`."""
+    spans = spans or [document.sequences(config) for document in documents]
+    places = [(i, start) for i, own in enumerate(spans) for start, _ in own]
+    units = [document.units[start:end] for document, own in zip(documents, spans) for start, end in own]
+    parts = [(document.id, document.vectors, len(document.units)) for document in documents]
+    given = given_vectors(parts, config.vector_size if config.own_vectors else 0)
+    if config.level == "edu":
+        return Corpus(documents, *featurizer.encode(units, config, given, cache), places)
+
+    distinct: dict[str, int] = {}
+    rows = np.array([distinct.setdefault(unit, len(distinct)) for sequence in units for unit in sequence])
+    vectors, rows = (
+        (sentence_vectors(featurizer, list(distinct), cache), rows) if given is None else (given, np.arange(len(rows)))
+    )
+    if config.neighbours:
+        vectors = np.concatenate(
+            [neighbour_cosines(vectors[own], config.neighbours) for own in split_like(rows, units)]
+        )
+        rows = np.arange(len(rows))
+    return Corpus(documents, Table(np.zeros((len(vectors), 0), np.int32), vectors), split_like(rows, units), places)
+
+
+def examples(corpus: Corpus, window: int) -> list[Example]:
+    """Training examples. A sequence longer than the window is cut at gold boundaries, as decoding cuts at its own."""
+    found = []
+    for rows, (document, offset) in zip(corpus.sequences, corpus.places):
+        starts = corpus.documents[document].starts
+        inner = starts[bisect_right(starts, offset) : bisect_right(starts, offset + len(rows) - 1)]
+        cuts = [0, *(start - offset for start in inner), len(rows)]
+        first = 0
+        while first < len(cuts) - 1:
+            last = max(bisect_right(cuts, cuts[first] + window) - 1, first + 1)
+            # One segment longer than the window is cut short: the pointer learns to say "not before the last unit".
+            part = rows[cuts[first] : cuts[last]][:window]
+            found.append(Example(part, [min(cut - cuts[first], window) - 1 for cut in cuts[first + 1 : last + 1]]))
+            first = last
+    return found
+
+
+def measure(table: Table, group: Sequence[Example]) -> Sizes:
+    sizes = {"units": max(len(one.rows) for one in group), "segments": max(len(one.ends) for one in group)}
+    return {"rows": len(group), **sizes, **table.measure([one.rows for one in group])}
+
+
+def collate(table: Table, group: Sequence[Example], sizes: Sizes) -> Batch:
+    tokens, indices = table.gather([one.rows for one in group], sizes)
+    ends, real = padded([one.ends for one in group], sizes["rows"], sizes["segments"])
+    arrays: Any = (*padded(indices, sizes["rows"], sizes["units"]), np.where(real, ends, -1))
+    return Batch(tokens, *arrays)
+
+
+def epochs(corpus: Corpus, config: Config) -> Epochs[Example, Batch]:
+    found = examples(corpus, config.window)
+    lengths = [len(example.rows) for example in found]
+    return Epochs(found, lengths, partial(measure, corpus.table), partial(collate, corpus.table), config)

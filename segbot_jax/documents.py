@@ -1,0 +1,72 @@
+"""A document as SegBot sees it: units, the places where segments start, and sentences where they are known."""
+
+import dataclasses
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import accumulate, pairwise
+from typing import Self
+
+import numpy as np
+from jaxtyping import Float
+
+from rnncore_jax.errors import InputError
+from rnncore_jax.text.tokens import sentence_starts, spaced, split_sentences, tokenize
+from segbot_jax.config import Config, Level
+
+
+@dataclass(frozen=True)
+class Document:
+    """Units are words at level `edu` and sentences at level `topic`. `starts` and `sentences` index them.
+
+    `vectors` may hold a vector of your own for each unit. `texts` is set by `from_segments`.
+    """
+
+    id: str
+    units: Sequence[str]
+    starts: Sequence[int] = (0,)
+    sentences: Sequence[int] | None = None
+    level: Level = "edu"
+    vectors: Float[np.ndarray, "units width"] | None = dataclasses.field(default=None, compare=False, repr=False)
+    texts: Sequence[str] | None = dataclasses.field(default=None, compare=False, repr=False)
+
+    def __post_init__(self) -> None:
+        if isinstance(self.units, str) or not all(isinstance(unit, str) for unit in self.units) or not len(self.units):
+            raise InputError(f"{self.id}: units must be a list of one or more strings")
+        object.__setattr__(self, "units", tuple(self.units))
+        for name in ("starts", "sentences"):
+            if (given := getattr(self, name)) is None:
+                continue
+            indices = tuple(map(int, given))
+            if any(low >= high for low, high in pairwise((-1, *indices, len(self.units)))):
+                raise InputError(f"{self.id}: {name} must rise, and lie between 0 and {len(self.units) - 1}")
+            object.__setattr__(self, name, indices if name == "starts" or indices[:1] == (0,) else (0, *indices))
+
+    @classmethod
+    def from_segments(cls, id: str, texts: Sequence[str], level: Level = "edu", split_hyphens: bool = False) -> Self:
+        """A document from the raw text of each segment. It serves at either level.
+
+        >>> Document.from_segments("a", ["If it rains,", "we stay."]).starts
+        (0, 4)
+        """
+        parts = [split_sentences(text) if level == "topic" else tokenize(text, split_hyphens)[0] for text in texts]
+        if not parts or not all(parts):
+            raise InputError(f"{id}: a document needs one or more segments, none of them blank")
+        starts = list(accumulate(map(len, parts[:-1]), initial=0))
+        return cls(id, [unit for part in parts for unit in part], starts, level=level, texts=tuple(texts))
+
+    def read_as(self, config: Config) -> "Document":
+        """The document in the units of a model."""
+        if self.texts is not None and self.vectors is None and (self.level != config.level or config.split_hyphens):
+            return self.from_segments(self.id, self.texts, config.level, config.split_hyphens)
+        if self.level != config.level:
+            raise InputError(f"{self.id}: a document of level {self.level}, but the model's level is {config.level}")
+        return self
+
+    def sentence_starts(self) -> Sequence[int]:
+        """The given sentences, or else those that the splitter finds."""
+        return sentence_starts(*spaced(self.units)) if self.sentences is None else self.sentences
+
+    def sequences(self, config: Config) -> list[tuple[int, int]]:
+        """The spans of units that a model reads independently of each other."""
+        starts = self.sentence_starts() if config.level == "edu" and config.split_sentences else (0,)
+        return list(pairwise((*starts, len(self.units))))

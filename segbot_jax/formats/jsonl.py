@@ -1,0 +1,31 @@
+"""JSON Lines: `{"id"?, "segments"}` to train on, and `{"id"?, "text"}` to segment."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from rnncore_jax.errors import InputError
+from rnncore_jax.text.files import json_object, json_records
+from segbot_jax.documents import Document
+
+
+def read_segments(lines: Sequence[str], path: Path) -> list[Document]:
+    """A segment may also be an object with a `text`, so that the output of `segment` can be trained on."""
+    documents = []
+    for number, value in json_records(lines, path):
+        record = json_object(value, f"{path}:{number}", "segments")
+        segments = record["segments"] if isinstance(record["segments"], list) else [None]
+        texts: list[Any] = [one.get("text") if isinstance(one, dict) else one for one in segments]
+        if not texts or not all(isinstance(text, str) and text.strip() for text in texts):
+            raise InputError(f"{path}:{number}: 'segments' must be a list of one or more strings, none of them blank")
+        documents.append(Document.from_segments(str(record.get("id", f"{path.name}:{number}")), texts))
+    return documents
+
+
+def read_texts(lines: Iterable[str], path: Path) -> Iterator[tuple[Any, str]]:
+    """(id, text), a line at a time."""
+    for number, value in json_records(lines, path):
+        record = json_object(value, f"{path}:{number}", "text")
+        if not isinstance(record["text"], str):
+            raise InputError(f"{path}:{number}: 'text' must be a string")
+        yield record.get("id", f"{path.name}:{number}"), record["text"]
