@@ -35,14 +35,14 @@ class Settings:
     fine_tune: bool = setting(False, "input", "train the vectors or the encoder too")
 
     epochs: int = setting(30, "training", "most passes over the data", 1)
-    patience: int = setting(6, "training", "epochs without a better dev score", 1)
-    batch_size: int = setting(32, "training", "sequences or stories a step", 1)
-    buckets: int = setting(3, "training", "length buckets, each compiled once", 1)
-    learning_rate: PerMember = setting(3e-3, "training", "Adam's; one value, or one per member", 1e-12, math.inf)
+    patience: int = setting(5, "training", "epochs without a better dev score", 1)
+    batch_size: int = setting(64, "training", "sequences or stories a step", 1)
+    buckets: int = setting(2, "training", "length buckets, each compiled once", 1)
+    learning_rate: PerMember = setting(6e-3, "training", "Adam's; one value, or one per member", 1e-12, math.inf)
     encoder_learning_rate: float = setting(3e-5, "training", "for a fine-tuned encoder", 0, math.inf)
     l2: PerMember = setting(0.0, "training", "L2 strength; one, or one per member", 0, math.inf)
-    dropout: PerMember = setting(0.3, "training", "one rate, or one per member", 0, 1)
-    word_dropout: float = setting(0.1, "training", "share of words shown as unknown", 0, 1)
+    dropout: PerMember = setting(0.4, "training", "one rate, or one per member", 0, 1)
+    word_dropout: float = setting(0.3, "training", "share of words shown as unknown", 0, 1)
     clip: float = setting(5.0, "training", "largest gradient norm", 1e-12, math.inf)
     average: float = setting(0.99, "training", "decay of the weight average; 0 for none", 0, 1)
     members: int = setting(1, "training", "models trained in one step", 1, 2**12)
@@ -109,6 +109,11 @@ class Settings:
     @property
     def train_encoder(self) -> bool:
         return self.fine_tune and self.encoder is not None
+
+
+def inherited(name: str, default: Any) -> Any:
+    """One of the shared settings with another default."""
+    return dataclasses.field(default=default, metadata=Settings.__dataclass_fields__[name].metadata)
 
 
 def preset_named(presets: Mapping[str, dict[str, Any]], name: str) -> dict[str, Any]:

@@ -1,13 +1,13 @@
 """Compiler and process settings that make the same program run faster."""
 
-import ctypes
 import os
-import platform
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import jax
+
+from rnncore_jax.memory import keep_freed_memory
 
 
 def compiled(function: Callable[..., Any], **options: Any) -> Any:
@@ -21,7 +21,7 @@ def cache_folder() -> Path:
     return Path(os.environ.get("SEGBOT_AMRNN_CACHE") or default)
 
 
-def keep_compilations() -> None:
+def _keep_compilations() -> None:
     """Turn on JAX's persistent cache, unless the user has set one up or the folder is read-only."""
     if jax.config.jax_compilation_cache_dir:  # type: ignore[attr-defined]
         return
@@ -34,9 +34,7 @@ def keep_compilations() -> None:
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
 
 
-def keep_freed_memory() -> None:
-    """Make glibc reuse large blocks. By default it unmaps them, and every step faults its temporaries in again."""
-    if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_max, arena_max = -1, -4, -8
-        for setting, value in ((trim_threshold, 2**31 - 1), (mmap_max, 0), (arena_max, 1)):
-            ctypes.CDLL(None).mallopt(setting, value)
+def set_up_process() -> None:
+    """For a program that owns its process. The library itself changes nothing global."""
+    keep_freed_memory()
+    _keep_compilations()

@@ -78,13 +78,16 @@ def examples(corpus: Corpus, window: int) -> list[Example]:
 
 def measure(table: Table, group: Sequence[Example]) -> Sizes:
     sizes = {"units": max(len(one.rows) for one in group), "segments": max(len(one.ends) for one in group)}
+    sizes["slots"] = sum(len(one.ends) for one in group)
     return {"rows": len(group), **sizes, **table.measure([one.rows for one in group])}
 
 
 def collate(table: Table, group: Sequence[Example], sizes: Sizes) -> Batch:
     tokens, indices = table.gather([one.rows for one in group], sizes)
     ends, real = padded([one.ends for one in group], sizes["rows"], sizes["segments"])
-    arrays: Any = (*padded(indices, sizes["rows"], sizes["units"]), np.where(real, ends, -1))
+    slots = np.full((sizes["rows"], -(-sizes["slots"] // sizes["rows"])), -1, np.int32)
+    slots.flat[: real.sum()] = np.flatnonzero(real)
+    arrays: Any = (*padded(indices, sizes["rows"], sizes["units"]), np.where(real, ends, -1), slots)
     return Batch(tokens, *arrays)
 
 

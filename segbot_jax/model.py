@@ -10,13 +10,14 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 from rnncore_jax.nn.bigru import BiGRU, bigru, init_bigru, summary
 from rnncore_jax.nn.dropout import Dropout, drop, dropout_from
 from rnncore_jax.nn.embedding import Embedding, Lookup, Tokens, embed, init_embedding
-from rnncore_jax.nn.gru import GRU, init_gru, uniform
+from rnncore_jax.nn.gru import GRU, init_gru
 from rnncore_jax.nn.masking import masked_log_softmax, standardize
+from rnncore_jax.nn.noise import initial
 from rnncore_jax.nn.recurrence import Scan, recur
 from rnncore_jax.nn.weights import cast, l2_penalty
 from segbot_jax.config import Config
 
-_POINTER_ELEMENTS = 2**23  # The most of the [batch, segments, units, width] tensor that exists at once.
+_POINTER_ELEMENTS = 2**23  # The most of the [segments, units, width] tensor that exists at once.
 
 
 class Params(struct.PyTreeNode):
@@ -34,6 +35,7 @@ class Batch(NamedTuple):
     index: Int[Array, "batch units"]  # Into `tokens`.
     mask: Bool[Array, "batch units"]
     ends: Int[Array, "batch segments"]  # The last unit of each gold segment, then -1. Decoding ignores it.
+    slots: Int[Array, "batch some"]  # Where in `ends.ravel()` the real ones lie, then -1: the loss skips the padding.
 
 
 class Encoded(NamedTuple):
@@ -46,14 +48,14 @@ def init(key: PRNGKeyArray, config: Config) -> Params:
     """One model's weights. Map over keys for an ensemble."""
     after, wide = config.reset == "after", config.decoder == "wide"
     width, depth = (2 * config.hidden, config.layers) if wide else (config.hidden, 1)
-    embedding, encoder, w1, w2, v, *decoder = jax.random.split(key, 5 + depth)
+    inputs = [config.input_size, *[width] * (depth - 1)]
     return Params(
-        embedding=init_embedding(embedding, config),
-        encoder=init_bigru(encoder, config.input_size, config.hidden, config.layers, after),
-        decoder=tuple(init_gru(k, width if i else config.input_size, width, after) for i, k in enumerate(decoder)),
-        w1=uniform(w1, (2 * config.hidden, width), 2 * config.hidden),
-        w2=uniform(w2, (width, width), width),
-        v=uniform(v, (width,), width),
+        embedding=init_embedding(key, config),
+        encoder=init_bigru(key, "encoder", config),
+        decoder=tuple(init_gru(key, f"decoder {i}", size, width, after) for i, size in enumerate(inputs)),
+        w1=initial(key, "w1", (2 * config.hidden, width), 2 * config.hidden),
+        w2=initial(key, "w2", (width, width), width),
+        v=initial(key, "v", (width,), width),
         config=config,
     )
 
@@ -97,26 +99,33 @@ def point(
 
 
 @jax.jit
-def log_probabilities(
-    params: Params, batch: Batch, dropout: Dropout | None = None
-) -> Float[Array, "batch segments units"]:
-    """The pointer's distribution for each segment under teacher forcing: the decoder reads the gold starts."""
+def _teacher_forced(
+    params: Params, batch: Batch, slots: Int[Array, "chosen"], dropout: Dropout | None
+) -> Float[Array, "chosen units"]:
+    """The pointer's log distribution for some of the gold segments. The decoder reads the gold starts."""
     config = params.config
     params = cast(params, config.precision)
-    inputs, keys, initial = encode(params, batch, dropout)
+    inputs, keys, firsts = encode(params, batch, dropout)
     starts = jnp.pad(batch.ends[:, :-1] + 1, ((0, 0), (1, 0)))
     with jax.named_scope("decoder"):
         states = inputs.rows[jnp.take_along_axis(inputs.index, starts, axis=1, mode="clip")]
-        for gru, first in zip(params.decoder, initial):
+        for gru, first in zip(params.decoder, firsts):
             (states,) = recur((gru,), states, batch.ends >= 0, Scan(config.recurrence, config.unroll), first)
 
-    def one(segment: tuple[Array, Array]) -> Array:
-        return point(params, keys, *segment, batch.mask)
+    def some(chosen: Array) -> Array:
+        row, segment = jnp.divmod(chosen, starts.shape[1])
+        return point(params, keys[row], states[row, segment], starts[row, segment], batch.mask[row])
 
-    segments, at_once = (states.swapaxes(0, 1), starts.T), max(1, _POINTER_ELEMENTS // keys.size)
-    if at_once >= starts.shape[1]:
-        return jax.vmap(one, out_axes=1)(segments)
-    return jax.lax.map(jax.checkpoint(one), segments, batch_size=at_once).swapaxes(0, 1)
+    at_once = max(1, _POINTER_ELEMENTS // keys[0].size)
+    if len(slots) <= at_once:
+        return some(slots)
+    parts = jnp.pad(slots, (0, -len(slots) % at_once)).reshape(-1, at_once)
+    return jax.lax.collapse(jax.lax.map(jax.checkpoint(some), parts), 0, 2)[: len(slots)]
+
+
+def log_probabilities(params: Params, batch: Batch) -> Float[Array, "batch segments units"]:
+    """The pointer's log distribution over ends for each gold segment, under teacher forcing."""
+    return _teacher_forced(params, batch, jnp.arange(batch.ends.size), None).reshape(*batch.ends.shape, -1)
 
 
 def loss(
@@ -130,7 +139,9 @@ def loss(
     """-log p(gold ends) + λ/2 · ‖ω‖². A key turns dropout on. The rates default to the config's, and may be traced."""
     config = params.config
     noise = dropout_from(key, config.rate("dropout") if dropout is None else dropout, config.word_dropout)
-    log_p = log_probabilities(params, batch, noise)
-    total = -jnp.sum(log_p, where=jnp.arange(log_p.shape[-1]) == batch.ends[..., None])
+    slots = jnp.ravel(batch.slots)
+    log_p = _teacher_forced(params, batch, jnp.maximum(slots, 0), noise)
+    gold = jnp.where(slots >= 0, jnp.ravel(batch.ends)[slots], -1)
+    total = -jnp.sum(log_p, where=jnp.arange(log_p.shape[-1]) == gold[:, None])
     count = jnp.maximum(jnp.sum(batch.ends >= 0), 1) if config.loss == "mean" else 1
     return total / count + l2_penalty(params, config.rate("l2") if l2 is None else l2)

@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from jaxtyping import Float
 
 from rnncore_jax.errors import InputError
 from rnncore_jax.nn.weights import over_members, select
+from rnncore_jax.plots import heat_map
 from rnncore_jax.text.streams import in_groups
 from rnncore_jax.text.tokens import sentence_offsets, sentence_starts, tokenize
 from rnncore_jax.train.model import Model
@@ -24,6 +24,7 @@ from segbot_jax.model import Params, init, log_probabilities
 from segbot_jax.windows import Cut, checked_limits, find_cuts
 
 Text = str | Sequence[str] | Document
+BUNDLED = Path(__file__).with_name("bundled")
 _GROUP = 100_000  # Characters, or units, of a stream that are decoded together.
 
 
@@ -82,24 +83,25 @@ class Segmenter(Model[Config]):
                     start = end
                 yield segments
 
-    def evaluate(self, documents: Iterable[Document]) -> dict[str, Any]:
+    def evaluate(self, examples: Iterable[Document]) -> dict[str, Any]:
         """Scores as fractions; docs/results.md defines them."""
-        documents = [document.read_as(self.config) for document in checked_documents(documents, "evaluate")]
+        documents = [document.read_as(self.config) for document in checked_documents(examples, "evaluate")]
         corpus = encode_corpus(documents, self.featurizer, self.config, cache=True)
         cuts = find_cuts(self._on_device, corpus)
         members = member_starts(self.params, corpus) if len(self.members) > 1 else [metrics.starts_of(cuts)]
         return metrics.summarize(documents, cuts, members, "f1" if self.config.level == "edu" else "pk")
 
-    def pointer(self, text: Text) -> tuple[Sequence[str], Float[np.ndarray, "segments units"]]:
-        """The units of a short text, read as one sequence, and the pointer's distribution for each segment found."""
+    def plot_pointer(self, text: Text) -> Any:
+        """A matplotlib heat map of the pointer's distribution at each step, for a short text read as one sequence."""
         document, _ = self._parse(text)
         if document is None or len(document.units) > self.config.window:
-            raise InputError(f"pointer needs a text of 1 to {self.config.window} units")
+            raise InputError(f"plot_pointer needs a text of 1 to {self.config.window} units")
         corpus = encode_corpus([document], self.featurizer, self.config, spans=[[(0, len(document.units))]])
         group = [Example(corpus.sequences[0], [cut.stop - 1 for cut in find_cuts(self._on_device, corpus)[0]])]
         batch = collate(corpus.table, group, measure(corpus.table, group))
         each = over_members(lambda params: log_probabilities(params, batch)[0], self._on_device)
-        return document.units, np.exp(each).mean(0)
+        rows = [f"from {document.units[end + 1]}" for end in (-1, *group[0].ends[:-1])]
+        return heat_map(np.exp(each).mean(0), rows, document.units, "p(end)")
 
     def _parse(self, text: Text) -> tuple[Document | None, Sequence[int]]:
         """The units of a text, and where each starts, followed by where the last one ends."""
@@ -158,4 +160,4 @@ def checked_documents(documents: Iterable[Document], use: str) -> list[Document]
 
 def load(folder: str | os.PathLike[str] | None = None) -> Segmenter:
     """Open a model folder, or the bundled English EDU model."""
-    return Segmenter.load(Path(__file__).with_name("bundled") if folder is None else folder)
+    return Segmenter.load(BUNDLED if folder is None else folder)

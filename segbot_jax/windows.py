@@ -4,20 +4,21 @@ A long sequence is read a window at a time. Ends in a window's last quarter lack
 dropped, and the next window opens at the last end that was kept. No boundary ever comes from a window's edge.
 """
 
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 
 from rnncore_jax.errors import InputError
 from rnncore_jax.runtime import compiled
 from rnncore_jax.text.buckets import fixed_batches
+from rnncore_jax.text.features import Table
 from segbot_jax.batching import Corpus, Example, collate
 from segbot_jax.decoding import Limits, decode_together
-from segbot_jax.model import Params
+from segbot_jax.model import Batch, Params
 
 UNLIMITED = 2**30
-BATCH_UNITS = 4096
+_BATCH_UNITS = 4096
 decode_batch = compiled(decode_together)
 
 
@@ -29,38 +30,44 @@ class Cut(NamedTuple):
     disagreement: float
 
 
+def batches(table: Table, sequences: Sequence[np.ndarray]) -> Iterator[tuple[list[int], Batch]]:
+    """Batches for prediction, each with the indices of its sequences."""
+    for chosen, rows, length in fixed_batches(list(map(len, sequences)), _BATCH_UNITS):
+        group = [sequences[i] for i in chosen]
+        sizes = {"rows": rows, "units": length, "segments": 0, "slots": 0, **table.fixed_sizes(group, rows * length)}
+        yield chosen, collate(table, list(map(Example, group)), sizes)
+
+
 def find_cuts(members: Params, corpus: Corpus, least: int = 1, most: int = UNLIMITED) -> list[list[Cut]]:
     """Every document's cuts. Each round decodes one window of every unfinished sequence."""
     window, sequences = members.config.window, corpus.sequences
     cuts: list[list[Cut]] = [[] for _ in sequences]
     opening = dict.fromkeys(range(len(sequences)), 0)
-    while opening:
-        pending, launched = list(opening), []
-        parts = [sequences[i][opening[i] : opening[i] + window] for i in pending]
-        for chosen, rows, length in fixed_batches(list(map(len, parts)), BATCH_UNITS):
-            own, group = [pending[j] for j in chosen], [parts[j] for j in chosen]
-            sizes = {"rows": rows, "units": length, "segments": 0, **corpus.table.fixed_sizes(group, rows * length)}
-            limits: Any = None
-            if (least, most) != (1, UNLIMITED):
-                context = np.zeros((2, rows), np.int32)
-                context[0, : len(own)] = [opening[i] - (cuts[i][-1].stop if cuts[i] else 0) for i in own]
-                context[1, : len(own)] = [max(len(sequences[i]) - opening[i] - window, 0) for i in own]
-                limits = Limits(*np.array([least, most], np.int32), *context)
-            launched.append(
-                (own, decode_batch(members, collate(corpus.table, list(map(Example, group)), sizes), limits))
-            )
+
+    def limits(own: list[int], rows: int) -> Any:
+        context = np.zeros((2, rows), np.int32)
+        context[0, : len(own)] = [opening[i] - (cuts[i][-1].stop if cuts[i] else 0) for i in own]
+        context[1, : len(own)] = [max(len(sequences[i]) - opening[i] - window, 0) for i in own]
+        return Limits(*np.array([least, most], np.int32), *context)
+
+    def keep(i: int, ends: np.ndarray, probability: np.ndarray, disagreement: np.ndarray) -> None:
+        start = opening.pop(i)
+        final = start + window >= len(sequences[i])
+        trusted = window if final else window - window // 4
+        at = np.flatnonzero(ends[:trusted])
+        cuts[i] += map(Cut, (at + start + 1).tolist(), probability[at].tolist(), disagreement[at].tolist())
+        if not final:
+            opening[i] = cuts[i][-1].stop if len(at) else start + trusted
+
+    while pending := list(opening):
+        launched = []
+        for chosen, batch in batches(corpus.table, [sequences[i][opening[i] : opening[i] + window] for i in pending]):
+            own = [pending[j] for j in chosen]
+            bounds = None if (least, most) == (1, UNLIMITED) else limits(own, len(batch.mask))
+            launched.append((own, decode_batch(members, batch, bounds)))
         for own, decoded in launched:
-            ends, probability, disagreement = jax.device_get(decoded)
-            for row, i in enumerate(own):
-                start = opening.pop(i)
-                final = start + window >= len(sequences[i])
-                trusted = window if final else window - window // 4
-                at = np.flatnonzero(ends[row, :trusted])
-                cuts[i] += map(
-                    Cut, (at + start + 1).tolist(), probability[row, at].tolist(), disagreement[row, at].tolist()
-                )
-                if not final:
-                    opening[i] = cuts[i][-1].stop if len(at) else start + trusted
+            for i, *row in zip(own, *map(np.asarray, decoded)):
+                keep(i, *row)
     found: list[list[Cut]] = [[] for _ in corpus.documents]
     for (document, offset), own_cuts in zip(corpus.places, cuts):
         found[document] += [Cut(stop + offset, *rest) for stop, *rest in own_cuts]

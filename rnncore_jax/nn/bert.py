@@ -56,7 +56,7 @@ def encode(
 
     def block(carry: tuple[Array, Array], now: tuple[Layer, Array]) -> tuple[tuple[Array, Array], None]:
         (x, total), (layer, remaining) = carry, now
-        noise = dropout and Dropout(dropout.seed + remaining, 0.1)  # The rate these models were pretrained with.
+        noise = dropout and Dropout(jax.random.fold_in(dropout.key, remaining), 0.1)  # As in pretraining.
         q, k, v = (linear(part, x).reshape(*mask.shape, bert.heads, -1) for part in layer[:3])
         weights = masked_softmax(jnp.einsum("bqhd,bkhd->bhqk", q, k) * q.shape[-1] ** -0.5, mask[:, None, None])
         context = jnp.einsum("bhqk,bkhd->bqhd", weights.astype(x.dtype), v).reshape(x.shape)

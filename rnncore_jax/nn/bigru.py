@@ -1,9 +1,9 @@
 """A stack of bidirectional GRU layers."""
 
-import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
+from rnncore_jax.config import Settings
 from rnncore_jax.nn.dropout import Dropout, drop
 from rnncore_jax.nn.embedding import Lookup
 from rnncore_jax.nn.gru import GRU, init_gru
@@ -12,14 +12,12 @@ from rnncore_jax.nn.recurrence import Scan, recur
 BiGRU = tuple[tuple[GRU, GRU], ...]
 
 
-def init_bigru(
-    key: PRNGKeyArray, features: int, hidden: int, layers: int, reset_after: bool, update_bias: float = 0.0
-) -> BiGRU:
-    def direction(layer: int, side: int) -> GRU:
-        own = jax.random.fold_in(key, 2 * layer + side)
-        return init_gru(own, 2 * hidden if layer else features, hidden, reset_after, update_bias)
+def init_bigru(key: PRNGKeyArray, name: str, config: Settings, update_bias: float = 0.0) -> BiGRU:
+    def direction(layer: int, side: str) -> GRU:
+        features = 2 * config.hidden if layer else config.input_size
+        return init_gru(key, f"{name} {layer} {side}", features, config.hidden, config.reset == "after", update_bias)
 
-    return tuple((direction(layer, 0), direction(layer, 1)) for layer in range(layers))
+    return tuple((direction(layer, "forward"), direction(layer, "backward")) for layer in range(config.layers))
 
 
 def bigru(

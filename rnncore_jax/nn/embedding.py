@@ -2,14 +2,14 @@
 
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 from flax import struct
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from rnncore_jax.config import Settings
 from rnncore_jax.nn.bert import Bert, word_vectors
-from rnncore_jax.nn.dropout import Dropout, drop, kept
+from rnncore_jax.nn.dropout import Dropout, drop
+from rnncore_jax.nn.noise import initial, noise
 
 UNKNOWN = 0  # The id of every word outside the vocabulary.
 
@@ -46,7 +46,7 @@ class Embedding(struct.PyTreeNode):
 def init_embedding(key: PRNGKeyArray, config: Settings) -> Embedding:
     rows = config.vocabulary_size + config.hashes
     return Embedding(
-        table=0.1 * jax.random.normal(key, (rows, config.embedding_size)) if config.learned_size else None,
+        table=initial(key, "table", (rows, config.embedding_size), fan=32) if config.learned_size else None,
         offsets=jnp.zeros((config.vocabulary_size, config.vector_size)) if config.train_vectors else None,
     )
 
@@ -70,7 +70,7 @@ def embed(
     if embedding.table is not None:
         ids = tokens.ids
         if dropout is not None and config.word_dropout:
-            known = kept(dropout, ids.shape[:1], "words", config.word_dropout)
+            known = noise(dropout.key, "words", ids.shape[:1]) >= config.word_dropout
             ids = ids.at[:, 0].set(jnp.where(known, ids[:, 0], UNKNOWN))
         parts.append(jnp.take(embedding.table, ids, axis=0).sum(1))
     return drop(jnp.concatenate(parts, axis=-1), dropout, "embedding")

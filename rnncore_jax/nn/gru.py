@@ -7,6 +7,8 @@ import jax.numpy as jnp
 from flax import struct
 from jaxtyping import Array, Float, PRNGKeyArray
 
+from rnncore_jax.nn.noise import initial
+
 
 class Gates(NamedTuple):
     """One array per gate, in PyTorch's order. XLA's CPU code is far slower on slices of one wide array."""
@@ -29,17 +31,16 @@ class GRU(struct.PyTreeNode):
     recurrent_bias: Float[Array, "3 hidden"] | None
 
 
-def uniform(key: PRNGKeyArray, shape: tuple[int, ...], fan: int) -> Float[Array, "..."]:
-    """PyTorch's initialiser for GRUs and linear layers: uniform within 1 / sqrt(fan)."""
-    return jax.random.uniform(key, shape, minval=-(fan**-0.5), maxval=fan**-0.5)
-
-
-def init_gru(key: PRNGKeyArray, features: int, hidden: int, reset_after: bool, update_bias: float = 0.0) -> GRU:
+def init_gru(
+    key: PRNGKeyArray, name: str, features: int, hidden: int, reset_after: bool, update_bias: float = 0.0
+) -> GRU:
     """A positive `update_bias` starts the cell with a longer memory."""
-    weights = uniform(key, (3, features + hidden, hidden), hidden)
     zeros = jnp.zeros((3, hidden))
     return GRU(
-        weights[:, :features], weights[:, features:], zeros.at[1].set(update_bias), zeros if reset_after else None
+        input=initial(key, f"{name} input", (3, features, hidden), hidden),
+        recurrent=initial(key, f"{name} recurrent", (3, hidden, hidden), hidden),
+        bias=zeros.at[1].set(update_bias),
+        recurrent_bias=zeros if reset_after else None,
     )
 
 

@@ -96,6 +96,6 @@ def backward(
         read, written = (previous, previous, gates.reset * previous), d
     else:
         read, written = (previous,) * 3, d._replace(new=d.new * gates.reset)
-    d_recurrent = jnp.stack([jnp.einsum("tbi,tbo->io", *pair) for pair in zip(read, written)])
+    d_recurrent = jnp.stack([lax.collapse(h, 0, 2).T @ lax.collapse(part, 0, 2) for h, part in zip(read, written)])
     d_bias = None if recalled is None else jnp.stack([part.sum((0, 1)) for part in written])
     return Sweep(d_recurrent, d_bias, d, d_initial)

@@ -38,7 +38,7 @@ def fixed_batches(lengths: Sequence[int], budget: int, fine: bool = False) -> It
     """(indices, rows, length) for prediction: shapes that do not depend on the corpus, of about `budget` units."""
     groups = defaultdict(list)
     for index in np.argsort(lengths, kind="stable").tolist():
-        groups[round_up(max(lengths[index], 16), fine)].append(index)
+        groups[round_up(max(lengths[index], 16 if fine else 32), fine)].append(index)
     for length, group in groups.items():
         rows = max(1, budget // length)
         rows = min(rows, 1 if len(group) == 1 else 8 if len(group) <= 8 else rows)

@@ -55,7 +55,7 @@ def decode_lines(stream: BinaryIO, name: object, newline: str = "") -> Iterator[
     """Lines with their endings, from UTF-8, UTF-16 or UTF-32, gzipped or not."""
     number = 0
     try:
-        buffer: Any = io.BufferedReader(cast(Any, stream))
+        buffer: Any = stream if hasattr(stream, "peek") else io.BufferedReader(cast(Any, stream))
         if buffer.peek(2)[:2] == b"\x1f\x8b":
             buffer = gzip.GzipFile(fileobj=buffer)
         encoding = _encoding(buffer.peek(64)[:64])

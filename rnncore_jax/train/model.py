@@ -86,6 +86,9 @@ class Model(Generic[Config]):
         config["vectors"] = self.config.vectors and Path(self.config.vectors).name
         write_folder(folder, Contents(self.kind, config, named(self.params), self.featurizer, self.members))
 
+    def evaluate(self, examples: Iterable[Any]) -> dict[str, Any]:
+        raise NotImplementedError
+
     def member(self, index: int) -> Self:
         """One member as a model of its own."""
         return self._subset([index])

@@ -1,0 +1,26 @@
+"""Cosine attention, and the two ways to turn cosines into weights."""
+
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float
+
+from rnncore_jax.nn.masking import inverse_norm
+
+SMALLEST_SUM = 1e-3
+
+
+def cosine(
+    queries: Float[Array, "*batch queries width"], keys: Float[Array, "*batch keys width"]
+) -> Float[Array, "*batch queries keys"]:
+    """In float32. The product comes first, so that no normalised copy of a long story is made."""
+    products = (queries @ keys.mT).astype(jnp.float32)
+    return products * inverse_norm(queries)[..., :, None] * inverse_norm(keys)[..., None, :]
+
+
+def divide_by_sum(cosines: Float[Array, "*batch n"], mask: Bool[Array, "*#batch n"]) -> Float[Array, "*batch n"]:
+    """The paper's a_t / sum(a). Cosines are signed, so the sum can pass through zero.
+
+    Adding an epsilon would only move that pole. Instead the sum keeps its sign and is held away from zero.
+    """
+    cosines = jnp.where(mask, cosines, 0)
+    total = cosines.sum(-1, keepdims=True)
+    return cosines / (jnp.where(total < 0, -1, 1) * jnp.maximum(jnp.abs(total), SMALLEST_SUM))

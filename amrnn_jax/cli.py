@@ -1,0 +1,30 @@
+"""The `amrnn` command."""
+
+import sys
+from collections.abc import Sequence
+
+from amrnn_jax import output
+from amrnn_jax.config import PRESETS
+from amrnn_jax.formats import READERS, read
+from amrnn_jax.reader import Reader
+from amrnn_jax.training import fit
+from rnncore_jax.commands import Arguments, Program, add_input_format, load_model
+
+
+def _answer(args: Arguments) -> None:
+    model: Reader = load_model(Reader, args)
+    questions = read(args.paths, args.input_format)
+    results = zip(questions, model.answer_many(questions))
+    if args.format == "jsonl":
+        sys.stdout.writelines(output.as_jsonl(results, ensemble=len(model.members) > 1))
+    else:
+        sys.stdout.writelines((output.as_html if args.format == "html" else output.as_text)(results))
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    program = Program(Reader, "Answer multiple-choice questions on a story.", fit, read, PRESETS, READERS)
+    answer = program.command("answer", "pick a choice for each question", _answer, model=True)
+    answer.add_argument("paths", nargs="+", metavar="PATH", help="files or folders")
+    answer.add_argument("--format", choices=["text", "jsonl", "html"], default="text", help="of the output")
+    add_input_format(answer, READERS)
+    return program.run(argv)

@@ -1,0 +1,53 @@
+"""Every member's probabilities for every question of a corpus."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import jax
+import numpy as np
+from jaxtyping import Array, Float
+
+from amrnn_jax.batching import Corpus, Example, all_texts, collate, measure
+from amrnn_jax.model import Batch, Params, forward
+from rnncore_jax.nn.masking import masked_softmax
+from rnncore_jax.nn.weights import over_members
+from rnncore_jax.runtime import compiled
+from rnncore_jax.text.buckets import fixed_batches, round_up
+
+_BATCH_WORDS = 8192
+
+
+class Prediction(NamedTuple):
+    probabilities: Float[np.ndarray, "members choices"]
+    attention: Float[np.ndarray, "hops words"]  # The members' mean.
+    words: list[str]
+
+
+@compiled
+def predict_batch(members: Params, batch: Batch) -> tuple[Array, Array]:
+    scores, attention = over_members(lambda params: forward(params, batch), members)
+    return masked_softmax(scores, batch.choice_mask), attention.mean(0)
+
+
+def batches(corpus: Corpus) -> Iterator[tuple[list[Example], Batch]]:
+    """Batches for prediction, each with its examples."""
+    for chosen, rows, length in fixed_batches([max(len(one.story), 64) for one in corpus.examples], _BATCH_WORDS):
+        group = [corpus.examples[i] for i in chosen]
+        sizes = {name: round_up(size) for name, size in measure(corpus, group).items()} | {
+            "rows": rows,
+            "words": length,
+        }
+        sizes |= corpus.table.fixed_sizes(all_texts(group), rows * (length + sizes["lines"] * corpus.line))
+        yield group, collate(corpus, group, sizes)
+
+
+def predict(members: Params, corpus: Corpus) -> list[Prediction]:
+    """In the order of the questions."""
+    found = {}
+    for group, batch in batches(corpus):
+        probabilities, attention = jax.device_get(predict_batch(members, batch))
+        for row, example in enumerate(group):
+            for slot, item in enumerate(example.items):
+                own = probabilities[:, row, slot, : len(item.texts) - 1], attention[:, row, slot, : len(example.story)]
+                found[item.position] = Prediction(*own, example.words)
+    return [found[position] for position in range(len(found))]

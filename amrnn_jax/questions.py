@@ -1,0 +1,84 @@
+"""A multiple-choice question on a story."""
+
+import dataclasses
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+from jaxtyping import Float
+
+from rnncore_jax.errors import InputError
+from rnncore_jax.text.tokens import split_sentences, tokenize
+
+MAX_STORY_CHARACTERS = 500_000
+MAX_TEXT_CHARACTERS = 5_000  # Of a question or a choice.
+MAX_CHOICES = 256
+
+
+@dataclass(frozen=True)
+class Question:
+    """`story` is raw text or a list of sentences. `answers` indexes the right choices, and is empty if unknown.
+
+    `vectors` may hold a vector of your own for each token of `texts()`, end to end.
+    """
+
+    id: str
+    story: str | Sequence[str]
+    question: str
+    choices: Sequence[str]
+    answers: Sequence[int] = ()
+    vectors: Float[np.ndarray, "tokens width"] | None = dataclasses.field(default=None, compare=False, repr=False)
+
+    def __post_init__(self) -> None:
+        sentences = [self.story] if isinstance(self.story, str) else self.story
+        if not _strings(sentences) or not "".join(sentences).strip():
+            raise InputError(f"{self.id}: the story must be text or a list of sentences, and not blank")
+        if not _strings(self.choices) or not 2 <= len(self.choices) <= MAX_CHOICES:
+            raise InputError(f"{self.id}: choices must be a list of 2 to {MAX_CHOICES} strings")
+        for name, text in [("the question", self.question), *(("a choice", choice) for choice in self.choices)]:
+            if not isinstance(text, str) or not text.strip() or len(text) > MAX_TEXT_CHARACTERS:
+                raise InputError(f"{self.id}: {name} must be text of 1 to {MAX_TEXT_CHARACTERS:,} characters")
+        if sum(map(len, sentences)) > MAX_STORY_CHARACTERS:
+            raise InputError(f"{self.id}: the story is longer than {MAX_STORY_CHARACTERS:,} characters")
+        answers = list(self.answers) if isinstance(self.answers, Iterable) else [self.answers]
+        for answer in answers:
+            if (
+                isinstance(answer, bool)
+                or not isinstance(answer, int | np.integer)
+                or not 0 <= answer < len(self.choices)
+            ):
+                raise InputError(
+                    f"{self.id}: answer {answer!r} is out of range: choices run from 0 to {len(self.choices) - 1}"
+                )
+        object.__setattr__(self, "story", self.story if isinstance(self.story, str) else tuple(self.story))
+        object.__setattr__(self, "choices", tuple(self.choices))
+        object.__setattr__(self, "answers", tuple(sorted(set(map(int, answers)))))
+
+    def texts(self) -> list[tuple[str, ...]]:
+        """The tokens of each sentence of the story, then of the question, then of each choice."""
+        return [*_story_tokens(self.story), *(_tokens(text) for text in (self.question, *self.choices))]
+
+
+def _strings(value: object) -> bool:
+    return isinstance(value, list | tuple) and all(isinstance(item, str) for item in value)
+
+
+def _tokens(text: str) -> tuple[str, ...]:
+    return tuple(tokenize(text)[0])
+
+
+@lru_cache(maxsize=256)
+def _story_tokens(story: str | tuple[str, ...]) -> list[tuple[str, ...]]:
+    sentences = split_sentences(story) if isinstance(story, str) else story
+    return [tokens for sentence in sentences if (tokens := _tokens(sentence))]
+
+
+def checked_questions(questions: Iterable[Question], use: str) -> list[Question]:
+    """The questions, if there are some and all have answers."""
+    found = list(questions) if isinstance(questions, Iterable) else []
+    if not found or not all(isinstance(question, Question) for question in found):
+        raise InputError(f"{use} needs one or more Questions, such as those that read(path) returns")
+    if unanswered := [question.id for question in found if not question.answers]:
+        raise InputError(f"{unanswered[0]}: no answer is given, and {use} needs one")
+    return found

@@ -1,0 +1,1 @@
+"""Experiments, PyTorch twins and the benchmark. They run from a clone, and are not in the wheel."""

@@ -1,0 +1,175 @@
+"""Time JAX against PyTorch: each in its own process, on the same weights and batches, taking turns."""
+
+import argparse
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Sequence
+from contextlib import ExitStack, closing
+from pathlib import Path
+from typing import Any
+
+from experiments.benchmark.rows import ROWS
+from experiments.benchmark.worker import Worker
+from experiments.corpora import corpus, disrpt_files
+from rnncore_jax.errors import InputError
+from rnncore_jax.terminal import table
+
+Result = dict[str, Any]
+
+
+def _spread(times: Sequence[float]) -> float:
+    """Half the interquartile range, as a share of the median."""
+    low, median, high = statistics.quantiles(times, n=4, method="inclusive") if len(times) > 1 else [times[0]] * 3
+    return (high - low) / 2 / median
+
+
+def _torch_device(platform: str) -> str:
+    return "cuda" if platform == "gpu" else "cpu"  # Beside a TPU, the twin runs on the host.
+
+
+def time_steps(name: str, args: argparse.Namespace, scratch: Path) -> Result:
+    with ExitStack() as stack:
+        ours = stack.enter_context(
+            closing(Worker("jax_side", name, scratch / name, args.data_dir or "", "1" * args.sweep))
+        )
+        device = _torch_device(ours.facts["platform"])
+        theirs = stack.enter_context(
+            closing(Worker("torch_side", name, scratch / name, device, "1" * args.torch_compile))
+        )
+        times: dict[str, list[float]] = {}
+
+        def rounds(*turns: tuple[Worker, str]) -> None:
+            for _ in range(args.rounds):
+                for worker, work in turns:
+                    time.sleep(0.03)  # Let the other side's threads stop spinning.
+                    times.setdefault(work, []).append(1000 * worker.ask(work) / ours.facts["calls"])
+
+        rounds((ours, "jax"), (theirs, "torch"))
+        memory = {"jax_mb": ours.ask(), "torch_mb": theirs.ask()}
+        rounds(*((ours, work) for work in ours.facts["works"][1:]))
+    medians = {work: statistics.median(own) for work, own in times.items()}
+    result = {"jax_ms": medians.pop("jax"), "torch_ms": medians.pop("torch"), **memory, "others_ms": medians}
+    result |= {"jax_spread": _spread(times["jax"]), "torch_spread": _spread(times["torch"])}
+    if "seconds_at_peak" in ours.facts:
+        result["share_of_peak"] = 1000 * ours.facts["seconds_at_peak"] / result["jax_ms"]
+    versions = ours.facts["versions"] | {"torch": theirs.facts["version"]}
+    result |= {name: ours.facts[name] for name in ("compile_s", "device", "platform")}
+    return result | {"torch_setup": theirs.facts["setup"], "torch_device": device, "versions": versions}
+
+
+def _process(arguments: Sequence[object], **variables: str) -> tuple[float, float, str]:
+    """Milliseconds, peak megabytes and standard output of a new Python process."""
+    started = time.perf_counter()
+    command = [sys.executable, *map(str, arguments)]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=os.environ | variables) as process:
+        output = process.stdout.read() if process.stdout else ""
+        _, status, usage = os.wait4(process.pid, 0)
+        process.returncode = os.waitstatus_to_exitcode(status)
+    if process.returncode:
+        raise SystemExit(process.returncode)
+    return (
+        1000 * (time.perf_counter() - started),
+        usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10),
+        output,
+    )
+
+
+def time_whole_run(step: Result, args: argparse.Namespace, scratch: Path) -> Result:
+    """One run each, from an empty compilation cache. The twin trains for as many epochs, in its fastest setup."""
+    train, dev, _ = disrpt_files("eng.dep.scidtb", args.data_dir)
+    command = ["-m", "segbot_jax", "train", "--train", train, "--dev", dev, "--out", scratch / "run", "--quiet"]
+    jax_ms, jax_mb, _ = _process(command, SEGBOT_AMRNN_CACHE=str(scratch / "cache"), JAX_COMPILATION_CACHE_DIR="")
+    history = list(map(json.loads, (scratch / "run" / "metrics.jsonl").read_text().splitlines()))
+    twin = ["-m", "experiments.benchmark.torch_run", train, dev, scratch, len(history), step["torch_device"]]
+    torch_ms, torch_mb, output = _process([*twin, step["torch_setup"]])
+    facts = json.loads(output)
+    result = {
+        "jax_ms": jax_ms,
+        "torch_ms": torch_ms - 1000 * facts["borrowed_s"],
+        "jax_mb": jax_mb,
+        "torch_mb": torch_mb,
+    }
+    result |= {
+        "epochs": len(history),
+        "jax_dev_f1": max(one["dev"][0] for one in history),
+        "torch_dev_f1": facts["dev_f1"],
+    }
+    return result | {name: step[name] for name in ("device", "torch_device", "torch_setup", "versions")}
+
+
+def _cells(row: Result) -> list[str]:
+    def milliseconds(side: str) -> str:
+        value, spread = row[f"{side}_ms"], row.get(f"{side}_spread")
+        return f"{value:,.{2 if value < 10 else 1 if value < 100 else 0}f}" + (
+            "" if spread is None else f" ±{spread:.0%}"
+        )
+
+    notes = [f"{name} {value:.3g} ms" for name, value in row.get("others_ms", {}).items()]
+    notes += [f"{row['share_of_peak']:.0%} of matmul peak"] if "share_of_peak" in row else []
+    notes += [f"{row['epochs']} epochs"] if "epochs" in row else []
+    compiling = f"{row['compile_s']:.1f}" if "compile_s" in row else "included"
+    memory = f"{row['jax_mb']:.0f} / {row['torch_mb']:.0f}"
+    return [
+        row["name"],
+        milliseconds("jax"),
+        milliseconds("torch"),
+        f"{row['ratio']:.2f}",
+        compiling,
+        memory,
+        row["torch_setup"],
+        "; ".join(notes),
+    ]
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(prog="python -m experiments.benchmark", description=__doc__)
+    parser.add_argument("--data-dir", type=Path, help="a folder with one subfolder per corpus (default: download)")
+    parser.add_argument(
+        "--only", nargs="+", default=[""], metavar="TEXT", help=f"rows whose name holds one: {', '.join(ROWS)}"
+    )
+    parser.add_argument("--rounds", type=int, default=5, help="turns that each side takes (default: %(default)s)")
+    parser.add_argument("--sweep", action="store_true", help="in the BiGRU rows, also time every layout and unroll")
+    parser.add_argument(
+        "--torch-compile", action="store_true", help="let PyTorch also try torch.compile (slow to start)"
+    )
+    parser.add_argument("--json", action="store_true", help="print one JSON object")
+    args = parser.parse_args(argv)
+    names = [name for name in ROWS if any(part in name for part in args.only)]
+    if not names or args.rounds < 1:
+        parser.error("--only must match a row, and --rounds must be positive")
+    try:
+        for data in sorted({ROWS[name].data for name in names} - {"none"}):
+            corpus({"scidtb": "disrpt2023", "toefl": "toefl-qa"}.get(data, data), args.data_dir)
+    except InputError as error:
+        parser.exit(2, f"benchmark: {error}\n")
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # Both sides share one GPU.
+    rows: dict[str, Result] = {}
+    with tempfile.TemporaryDirectory() as folder:
+        for name in names:
+            if ROWS[name].work == "run":
+                step = rows.get("segbot-train-default") or time_steps("segbot-train-default", args, Path(folder))
+                row = time_whole_run(step, args, Path(folder))
+            else:
+                row = time_steps(name, args, Path(folder))
+            rows[name] = {"name": name, "ratio": row["torch_ms"] / row["jax_ms"], **row}
+            print(f"{name}: {rows[name]['ratio']:.2f}", file=sys.stderr)
+    mean = statistics.geometric_mean(row["ratio"] for row in rows.values())
+    if args.json:
+        print(json.dumps({"rows": list(rows.values()), "geometric_mean": mean}))
+        return
+    print(
+        f"{row['device']} (PyTorch on {row['torch_device']}); "
+        + ", ".join(f"{k} {v}" for k, v in row["versions"].items())
+    )
+    header = ["row", "JAX ms", "PyTorch ms", "ratio", "compile s", "peak MB", "PyTorch's best", "notes"]
+    print(table(header, map(_cells, rows.values())))
+    print(f"geometric mean of the ratios: {mean:.2f}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,109 @@
+"""The JAX process of one row. It also writes the weights and batches that the PyTorch process reads."""
+
+import sys
+import time
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from experiments.benchmark.cases import Case, model_case
+from experiments.benchmark.rows import BIGRU_FEATURES, ROWS, Row
+from experiments.benchmark.worker import Work, seconds, serve
+from experiments.bridge import twin_arrays, twin_config
+from experiments.harness import environment
+from rnncore_jax import runtime
+from rnncore_jax.config import Settings
+from rnncore_jax.memory import keep_freed_memory
+from rnncore_jax.nn.bigru import bigru, init_bigru
+from rnncore_jax.nn.recurrence import Scan
+from rnncore_jax.nn.weights import select
+from rnncore_jax.torch_format import export_gru
+from rnncore_jax.train.devices import make_mesh, shard_batch, shard_state, sharded_step
+from rnncore_jax.train.step import init_state
+from rnncore_jax.train.storage import write_arrays
+
+_SWEEP = (Scan("split"), Scan("plain"), *(Scan("fused", unroll) for unroll in (1, 2, 4, 8, 16)))
+
+
+def train_work(case: Case) -> Work:
+    """The loop's own step, fed from host arrays as the loop feeds it."""
+    config = case.members.config
+    mesh = make_mesh(config.members)
+    step, state = sharded_step(case.package.loss, config, mesh), shard_state(init_state(case.members, config), mesh)
+
+    def work() -> None:
+        nonlocal state
+        for batch in case.batches:
+            state, _ = step(state, shard_batch(batch, mesh))
+        jax.block_until_ready(state)
+
+    return work
+
+
+def _model(row: Row, path: Path, data_dir: Path | None) -> tuple[dict[str, Work], dict[str, Any]]:
+    case = model_case(row, data_dir)
+    arrays = {f"weights/{name}": x for name, x in case.package.state_dict(select(case.members, 0)).items()}
+    for i, batch in enumerate(case.batches):
+        arrays |= {f"{i}/{name}": x for name, x in twin_arrays(batch).items()}
+    write_arrays(path, arrays, twin_config(case.members.config))
+    facts = {"calls": len(case.batches)}
+    if row.work == "train":
+        return {"jax": train_work(case)}, facts
+    members = jax.device_put(case.members)
+    return {"jax": lambda: [jax.device_get(case.predict(members, batch)) for batch in case.batches]}, facts
+
+
+def _bigru(row: Row, path: Path, sweep: bool) -> tuple[dict[str, Work], dict[str, Any]]:
+    from flax import linen
+
+    batch, steps, hidden = row.settings.values()
+    key, mask = jax.random.key(0), jnp.ones((batch, steps), bool)
+    x = jax.random.normal(key, (steps, batch, BIGRU_FEATURES))  # Time-major, which both sides prefer.
+    layers = init_bigru(key, "gru", Settings(hidden=hidden, vector_size=BIGRU_FEATURES, hashes=0))
+    write_arrays(path, {"x": x, **export_gru("gru", layers)})
+
+    def ours(scan: Scan) -> Any:
+        def loss(layers: Any, x: jax.Array, mask: jax.Array) -> jax.Array:
+            return jnp.mean(bigru(layers, x.swapaxes(0, 1), mask, scan)[-1].swapaxes(0, 1) ** 2)
+
+        step = runtime.compiled(jax.value_and_grad(loss))
+        return lambda: jax.block_until_ready(step(layers, x, mask))
+
+    stock = linen.Bidirectional(*(linen.RNN(linen.GRUCell(hidden)) for _ in "fb"), time_major=True)  # type: ignore[arg-type]
+    variables = jax.jit(stock.init)(key, x[:1])
+    stock_step = runtime.compiled(jax.value_and_grad(lambda v, x: jnp.mean(jnp.square(stock.apply(v, x)))))  # type: ignore[arg-type]
+    works = {"jax": ours(Scan()), "flax": lambda: jax.block_until_ready(stock_step(variables, x))}
+    works |= {
+        f"{scan.layout}, unroll {scan.unroll if scan.layout == 'fused' else 1}": ours(scan) for scan in _SWEEP * sweep
+    }
+
+    square, product = jnp.ones((2048, 2048) if jax.default_backend() == "cpu" else (8192, 8192)), jax.jit(jnp.matmul)
+    peak = 2 * len(square) ** 3 / min(seconds(lambda: product(square, square).block_until_ready()) for _ in range(4))
+    # Two directions of three gates: input products forward and for the weights, recurrent ones for the state too.
+    operations = 2 * batch * steps * 2 * 3 * hidden * (2 * BIGRU_FEATURES + 3 * hidden)
+    return works, {"calls": 1, "seconds_at_peak": operations / peak}
+
+
+def main(name: str, path: str, data_dir: str, sweep: str) -> None:
+    keep_freed_memory()
+    jax.config.update("jax_enable_compilation_cache", False)
+    jax.config.update("jax_default_matmul_precision", "highest")  # True float32 on accelerators, as on the other side.
+    row, folder = ROWS[name], Path(data_dir) if data_dir else None
+    works, facts = _bigru(row, Path(path), bool(sweep)) if row.work == "bigru" else _model(row, Path(path), folder)
+    started = time.perf_counter()
+    works["jax"]()
+    first = time.perf_counter() - started
+    facts["compile_s"] = max(first - seconds(works["jax"], 0), 0)
+    for work in list(works.values())[1:]:
+        work()
+
+    def device_peak() -> float | None:
+        return (jax.devices()[0].memory_stats() or {}).get("peak_bytes_in_use", 0) / 2**20
+
+    serve(works, facts | environment() | {"platform": jax.default_backend()}, device_peak)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,91 @@
+"""The PyTorch process of one row. It tries each way to run the twin, and keeps the fastest. It never imports JAX."""
+
+import json
+import sys
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import safe_open
+
+from experiments.benchmark.rows import BIGRU_FEATURES, ROWS, Row
+from experiments.benchmark.worker import Work, seconds, serve
+from experiments.twins.amrnn import AMRNN
+from experiments.twins.segbot import SegBot
+from experiments.twins.training import Trainer
+from rnncore_jax.memory import keep_freed_memory
+
+
+def _part(arrays: dict[str, Any], prefix: str) -> dict[str, Any]:
+    return {name.removeprefix(prefix): array for name, array in arrays.items() if name.startswith(prefix)}
+
+
+def _load(module: torch.nn.Module, weights: dict[str, Any], device: str) -> Any:
+    module.load_state_dict({name: torch.tensor(array) for name, array in weights.items()})
+    return module.to(device)
+
+
+def _model(row: Row, arrays: dict[str, Any], config: dict[str, Any], device: str, packed: bool, compiled: bool) -> Work:
+    twin, attention = (AMRNN, "hops") if row.data == "toefl" else (SegBot, "point")
+    numbers = sorted({name.partition("/")[0] for name in arrays} - {"weights"})
+    batches = [twin.batch(_part(arrays, f"{number}/"), device) for number in numbers]
+    models = [_load(twin(config, packed), _part(arrays, "weights/"), device).eval() for _ in range(config["members"])]
+    trainers = [Trainer(model) for model in models] if row.work == "train" else []
+    for model in models if compiled else []:  # Dynamo does not trace nn.GRU, so the attention is what it can fuse.
+        setattr(model, attention, torch.compile(getattr(model, attention), dynamic=True))
+    if trainers:
+        return lambda: [trainer.step(batch) for batch in batches for trainer in trainers][-1].item()
+    return lambda: [models[0].predict(batch).cpu() for batch in batches]
+
+
+def _bigru(row: Row, arrays: dict[str, Any], device: str) -> Work:
+    gru = _load(torch.nn.GRU(BIGRU_FEATURES, row.settings["hidden"], bidirectional=True), _part(arrays, "gru."), device)
+    x = torch.tensor(arrays["x"], device=device)
+
+    def work() -> float:
+        gru.zero_grad()
+        loss = gru(x)[0].square().mean()
+        loss.backward()
+        return loss.item()
+
+    return work
+
+
+def _fastest(makers: dict[str, Callable[[], Work]], threads: list[int]) -> tuple[str, Work, int]:
+    """The best way with all threads, and then the best thread count for it."""
+
+    def time_of(work: Work, count: int) -> float:
+        torch.set_num_threads(count)
+        first = seconds(work, 0)
+        return first if 1.5 < first < 8 else min(first, seconds(work), seconds(work))
+
+    works = {name: make() for name, make in makers.items()}
+    times = {name: time_of(work, threads[0]) for name, work in works.items()}
+    name = min(times, key=times.__getitem__)
+    return name, works[name], min((times[name], threads[0]), *((time_of(works[name], n), n) for n in threads[1:]))[1]
+
+
+def main(name: str, path: str, device: str, compiling: str) -> None:
+    keep_freed_memory()
+    torch.set_flush_denormal(True)  # As XLA does.
+    torch.backends.cudnn.allow_tf32 = False
+    row, cores = ROWS[name], torch.get_num_threads()
+    with safe_open(Path(path), "numpy") as file:
+        arrays, config = {key: file.get_tensor(key) for key in file.keys()}, json.loads(file.metadata()["notes"])  # noqa: SIM118
+    makers: dict[str, Callable[[], Work]] = {"padded": partial(_bigru, row, arrays, device)}
+    if row.work != "bigru":
+        ways = {"padded": (False, False), "packed": (True, False)}
+        ways |= {"padded, compiled": (False, True), "packed, compiled": (True, True)} if compiling else {}
+        makers = {way: partial(_model, row, arrays, config, device, *flags) for way, flags in ways.items()}
+    way, work, threads = _fastest(makers, sorted({cores, max(cores // 2, 1), 1}, reverse=True))
+    torch.set_num_threads(threads)
+    if device == "cuda":
+        torch.cuda.reset_peak_memory_stats()
+    facts = {"setup": f"{way}, {threads} thread{'s' * (threads > 1)}", "version": torch.__version__}
+    serve({"torch": work}, facts, lambda: torch.cuda.max_memory_allocated() / 2**20 if device == "cuda" else None)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

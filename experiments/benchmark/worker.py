@@ -1,0 +1,66 @@
+"""A framework's own process, which times its work whenever the driver asks. Both speak JSON lines."""
+
+import ctypes
+import gc
+import json
+import platform
+import resource
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+Work = Callable[[], object]  # One pass over a row's batches, which returns when the device is done.
+
+
+def seconds(work: Work, at_least: float = 0.15) -> float:
+    """The mean time of a pass, over enough passes for the clock and the scheduler not to matter."""
+    started, passes = time.perf_counter(), 0
+    while not passes or time.perf_counter() - started < at_least:
+        work()
+        passes += 1
+    return (time.perf_counter() - started) / passes
+
+
+def peak_megabytes() -> float:
+    with suppress(OSError):  # Unlike getrusage, this figure can be reset.
+        return int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) / 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024**2  # macOS counts bytes.
+
+
+def serve(works: Mapping[str, Work], facts: dict[str, Any], device_peak: Callable[[], float | None]) -> None:
+    """Forget the memory that compiling and choosing took, then answer each work's name with its time."""
+    gc.collect()
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
+    with suppress(OSError):
+        Path("/proc/self/clear_refs").write_text("5")
+    print(json.dumps(facts | {"works": list(works)}), flush=True)
+    for name in map(str.strip, sys.stdin):
+        print(json.dumps(seconds(works[name]) if name else device_peak() or peak_megabytes()), flush=True)
+
+
+class Worker:
+    """The driver's end."""
+
+    def __init__(self, module: str, *arguments: object) -> None:
+        command = [sys.executable, "-m", f"experiments.benchmark.{module}", *map(str, arguments)]
+        self._process: Any = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+        self.facts = self._read()
+
+    def _read(self) -> Any:
+        if not (line := self._process.stdout.readline()):
+            self.close()
+            raise SystemExit(self._process.returncode or 1)
+        return json.loads(line)
+
+    def ask(self, work: str = "") -> float:
+        """The seconds that a work takes; with no name, the peak megabytes so far."""
+        print(work, file=self._process.stdin, flush=True)
+        return self._read()
+
+    def close(self) -> None:
+        self._process.communicate()

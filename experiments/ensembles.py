@@ -1,0 +1,67 @@
+"""SciDTB F1 and step time against the number of members, with a plot. About 10 minutes on two CPU cores.
+
+Member i trains exactly as it would alone, so one run of 16 gives every smaller ensemble: its first K members.
+"""
+
+import statistics
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import segbot_jax as segbot
+from experiments.benchmark.cases import model_case
+from experiments.benchmark.jax_side import train_work
+from experiments.benchmark.rows import Row
+from experiments.benchmark.worker import seconds
+from experiments.corpora import disrpt_files
+from experiments.harness import Place, Result, describe, mean_of_members, percent, run
+from rnncore_jax.plots import figure
+
+SIZES = (1, 2, 4, 8, 16)
+
+
+def accuracy(place: Place) -> Result:
+    train, dev, test = map(segbot.read, disrpt_files("eng.dep.scidtb", place.data_dir))
+    model = segbot.fit(train, dev, out=place.out, members=max(SIZES))
+    return {"tests": [segbot.stack(map(model.member, range(size))).evaluate(test) for size in SIZES], **describe(model)}
+
+
+def step_time(place: Place) -> Result:
+    def milliseconds(size: int) -> float:
+        case = model_case(Row("train", "scidtb", {"members": size}), place.data_dir)
+        work = train_work(case)
+        work()
+        return 1000 * statistics.median(seconds(work) for _ in range(3)) / len(case.batches)
+
+    return {"step_ms": list(map(milliseconds, SIZES))}
+
+
+def cells(row: str, result: Result) -> list[list[Any]]:
+    if row == "time":
+        return [[size, "", "", f"{ms:.0f}"] for size, ms in zip(SIZES, result["step_ms"])]
+    return [[size, percent(test["f1"]), mean_of_members(test), ""] for size, test in zip(SIZES, result["tests"])]
+
+
+def plot(results: dict[str, Result], path: Path) -> None:
+    tests, times, picture = results["accuracy"]["tests"], results["time"]["step_ms"], figure(8.5, 3.2)
+    left, right = picture.subplots(1, 2)
+    left.plot(SIZES, [100 * test["f1"] for test in tests], "o-", label="ensemble")
+    left.plot(SIZES, [100 * test["members"]["mean"] for test in tests], "o--", label="mean of its members")
+    right.plot(SIZES, times, "o-", label="one vmapped step")
+    right.plot(SIZES, [size * times[0] for size in SIZES], "--", label="K steps of one member")
+    for axes, label in ((left, "SciDTB test F1"), (right, "milliseconds")):
+        axes.set_xscale("log", base=2)
+        axes.set(xticks=SIZES, xticklabels=SIZES, xlabel="members, K", ylabel=label)
+        axes.legend(frameon=False)
+    picture.savefig(path)
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    header = ["members", "F1", "mean of members", "step ms"]
+    out, results = run("ensembles", __doc__, {"accuracy": accuracy, "time": step_time}, header, cells, argv)
+    if len(results) == 2:
+        plot(results, out / "ensembles.png")
+
+
+if __name__ == "__main__":
+    main()

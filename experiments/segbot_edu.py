@@ -1,0 +1,53 @@
+"""Discourse units on SciDTB, GUM and three other languages. About 35 minutes on two CPU cores."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import segbot_jax as segbot
+from experiments.corpora import disrpt_files, gum_files
+from experiments.harness import Place, Result, describe, mean_of_members, percent, run
+
+SCIDTB = "eng.dep.scidtb"
+ENCODED = {"encoder_layers": 8, "layers": 2, "hashes": 0, "learning_rate": 2e-3, "dropout": 0.3}
+ROBERTA = {**ENCODED, "encoder": "FacebookAI/roberta-base", "batch_size": 32, "epochs": 12, "members": 4}
+XLM_R = {**ENCODED, "encoder": "FacebookAI/xlm-roberta-base", "batch_size": 16, "epochs": 14, "members": 2}
+
+
+def train_and_test(corpus: str, place: Place, extension: str = "conllu", **settings: Any) -> Result:
+    if corpus == "gum":
+        files: list[Any] = [gum_files(part, place.data_dir) for part in ("train", "dev", "test")]
+    else:
+        files = disrpt_files(corpus, place.data_dir, extension)
+    train, dev, test = map(segbot.read, files)
+    model = segbot.fit(train, dev, out=place.out, **settings)
+    return {"test": model.evaluate(test), **describe(model)}
+
+
+ROWS = {
+    "scidtb-paper": partial(train_and_test, SCIDTB, preset="paper"),
+    "scidtb-pytorch": partial(train_and_test, SCIDTB, preset="pytorch"),
+    "scidtb-default": partial(train_and_test, SCIDTB),
+    "scidtb-roberta": partial(train_and_test, SCIDTB, **ROBERTA),
+    # A window holds about five sentences, so the batch is smaller to give as many steps.
+    "scidtb-tok-roberta": partial(train_and_test, SCIDTB, extension="tok", **ROBERTA | {"batch_size": 8}),
+    "gum-roberta": partial(train_and_test, "gum", **ROBERTA | {"members": 1, "epochs": 8, "buckets": 3}),
+    "german-xlm-r": partial(train_and_test, "deu.rst.pcc", **XLM_R),
+    "spanish-xlm-r": partial(train_and_test, "spa.rst.rststb", **XLM_R),
+    "chinese-xlm-r": partial(train_and_test, "zho.dep.scidtb", **XLM_R),
+}
+
+
+def cells(row: str, result: Result) -> list[list[Any]]:
+    test = result["test"]
+    scores = [percent(test["f1"]), " to ".join(map(percent, test["interval"])), mean_of_members(test)]
+    return [[row, *scores, percent(test["inner_f1"]), percent(test["baselines"]["sentence_starts"])]]
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    header = ["row", "F1", "95% interval", "members", "inner F1", "sentence starts"]
+    run("segbot_edu", __doc__, ROWS, header, cells, argv)
+
+
+if __name__ == "__main__":
+    main()

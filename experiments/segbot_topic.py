@@ -1,0 +1,80 @@
+"""Topics on Choi's corpus and Wiki-50. About 10 minutes on two CPU cores."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import segbot_jax as segbot
+from experiments import choi
+from experiments.corpora import corpus
+from experiments.harness import Place, Result, describe, run
+from segbot_jax import Document, metrics
+from segbot_jax.topics import sentence_vectors
+
+MINILM = {"encoder": "sentence-transformers/all-MiniLM-L6-v2", "buckets": 1}
+DISJOINT = {**MINILM, "epochs": 5, "batch_size": 32, "learning_rate": 5e-3, "dropout": 0.0}
+_PENALTIES = (0.9, 1.0, 1.1, 1.2, 1.3, 1.5, 2.0)
+
+
+def by_document(place: Place, **settings: Any) -> Result:
+    train, dev, test = choi.split_by_document(choi.read_choi(corpus("choi", place.data_dir)))
+    model = segbot.fit(
+        train, dev, out=place.out, **MINILM | {"batch_size": 16, "epochs": 12, "dropout": 0.1} | settings
+    )
+    baseline = {"lookup table": metrics.score(test, choi.lookup_table(train, test))["pk"]}
+    return {"test": model.evaluate(test), "baseline": baseline, **describe(model)}
+
+
+def _untrained(model: segbot.Segmenter, dev: Sequence[Document], test: Sequence[Document]) -> dict[str, float]:
+    """The best split of the model's own sentence vectors, with the penalty that wins on `dev`."""
+
+    def errors(documents: Sequence[Document], penalties: Sequence[float]) -> list[float]:
+        vectors = [sentence_vectors(model.featurizer, document.units, cache=True) for document in documents]
+        return [metrics.score(documents, [choi.best_split(own, p) for own in vectors])["pk"] for p in penalties]
+
+    _, penalty = min(zip(errors(dev, _PENALTIES), _PENALTIES))
+    return {"best split": errors(test, [penalty])[0]}
+
+
+def by_passage(place: Place, wiki: bool = False, **settings: Any) -> Result:
+    """Wiki-50 is scored with the model and the penalty that were chosen on Choi."""
+    train, dev, test = choi.split_by_passage(choi.read_choi(corpus("choi", place.data_dir)))
+    model = segbot.fit(
+        train, dev, out=place.out.with_name("disjoint-default") if wiki else place.out, **DISJOINT | settings
+    )
+    test = segbot.read(corpus("wiki50", place.data_dir)) if wiki else test
+    return {"test": model.evaluate(test), "baseline": _untrained(model, dev, test), **describe(model)}
+
+
+ROWS = {
+    "by-document-paper": partial(by_document, preset="paper"),
+    "by-document-raw-vectors": partial(by_document, neighbours=0),
+    "disjoint-paper": partial(by_passage, preset="paper", epochs=2),
+    "disjoint-default": by_passage,
+    "wiki50-default": partial(by_passage, wiki=True),
+}
+
+
+def cells(row: str, result: Result) -> list[list[Any]]:
+    test, ((name, baseline),) = result["test"], result["baseline"].items()
+    scores = [
+        f"{test['pk']:.4f}",
+        " to ".join(f"{bound:.4f}" for bound in test["interval"]),
+        f"{test['window_diff']:.4f}",
+    ]
+    return [[row, *scores, f"{baseline:.4f} ({name})", f"{test['baselines']['no_cuts']:.3f}"]]
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    run(
+        "segbot_topic",
+        __doc__,
+        ROWS,
+        ["row", "Pk", "95% interval", "WindowDiff", "baseline Pk", "no cuts"],
+        cells,
+        argv,
+    )
+
+
+if __name__ == "__main__":
+    main()

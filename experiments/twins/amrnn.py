@@ -1,0 +1,74 @@
+"""AMRNN in PyTorch. Load it with `amrnn_jax.state_dict`."""
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from experiments.twins.layers import Arrays, Batch, BiGRU, Config, embed, make_table, tensors, trimmed_tokens
+
+
+class AMRNN(nn.Module):
+    def __init__(self, config: Config, packed: bool = False) -> None:
+        """Questions and choices are always packed: they are short, many, and mostly padding otherwise."""
+        super().__init__()
+        self.config = config
+        self.embedding = make_table(config)
+        self.question, self.story = BiGRU(config, packed=True), BiGRU(config, packed)
+        self.log_scales = nn.Parameter(torch.zeros(2)) if config["normalization"] == "softmax" else None
+        self.evidence = nn.Parameter(torch.zeros(config["evidence_size"])) if config["evidence"] else None
+
+    @staticmethod
+    def batch(arrays: Arrays, device: str = "cpu") -> Batch:
+        """A JAX batch without its static padding, and with each question and choice on a row of its own."""
+        real = arrays["story_mask"].any(1)
+        own = {name: array[real] for name, array in arrays.items() if not name.startswith("tokens")}
+        lengths, asked = own["story_mask"].sum(1), own["choice_mask"].any(2)
+        exists = np.concatenate([asked[..., None], own["choice_mask"]], 2)[:, : asked.sum(1).max()]
+        row, (first, last) = np.nonzero(exists)[0], own["spans"][:, : exists.shape[1]][exists].T
+        places = np.minimum(first + np.arange((last - first).max() + 1)[:, None], last)
+        texts, story = own["lines"].reshape(len(lengths), -1)[row, places], own["story"][:, : lengths.max()].T
+        batch = {"story": story, "story_lengths": lengths, "texts": texts, "text_lengths": last - first + 1}
+        batch |= {"slot": np.maximum(exists.cumsum() - 1, 0).reshape(exists.shape)}
+        batch |= {name: own[name][:, : lengths.max()] for name in ("story_mask", "sentence_ends")}
+        batch |= {name: own[name][:, : exists.shape[1]] for name in ("choice_mask", "right", "evidence")}
+        return tensors(trimmed_tokens(arrays, story, texts) | batch, device)
+
+    def hops(self, query: Tensor, story: Tensor, mask: Tensor) -> tuple[Tensor, list[Tensor]]:
+        attention, norms = [], story.norm(dim=-1).clamp_min(1e-6)[:, None]
+        for _ in range(self.config["hops"]):
+            alpha = functional.normalize(query, dim=-1, eps=1e-6) @ story.mT / norms
+            if self.log_scales is None:
+                total = (alpha * mask).sum(-1, keepdim=True)
+                attention.append(alpha * mask / (torch.where(total < 0, -1, 1) * total.abs().clamp_min(1e-3)))
+            else:
+                attention.append((self.log_scales[0].exp() * alpha).masked_fill(~mask, -1e30).softmax(-1))
+            query = query + attention[-1] @ story
+        return query, attention
+
+    def forward(self, batch: Batch) -> tuple[Tensor, list[Tensor]]:
+        """Scores [stories, questions, choices], and each hop's attention."""
+        rows = embed(self.embedding, batch, self.config, self.training)
+        vectors = self.question.encode(functional.embedding(batch["texts"], rows), batch["text_lengths"])[1][-1]
+        texts = functional.embedding(batch["slot"], functional.dropout(vectors, self.config["dropout"], self.training))
+        query, attention = texts[:, :, 0], list[Tensor]()
+        if self.config["hops"]:
+            story = self.story.encode(functional.embedding(batch["story"], rows), batch["story_lengths"])[0]
+            mask = batch["story_mask" if self.config["attention"] == "word" else "sentence_ends"]
+            query, attention = self.hops(query, story.transpose(0, 1).contiguous(), mask[:, None])
+        scores = functional.cosine_similarity(query[:, :, None], texts[:, :, 1:], dim=-1, eps=1e-6)
+        if self.log_scales is not None:
+            scores = scores * self.log_scales[1].exp()
+        return scores if self.evidence is None else scores + batch["evidence"] @ self.evidence, attention
+
+    def loss(self, batch: Batch) -> Tensor:
+        scores, mask, right = self(batch)[0], batch["choice_mask"], batch["right"].float()
+        if self.log_scales is None:
+            each = ((scores - right).square() * mask).sum(-1)
+        else:
+            each = -(scores.masked_fill(~mask, -1e30).log_softmax(-1) * right).sum(-1) / right.sum(-1).clamp_min(1)
+        return each.sum() / mask.any(-1).sum()
+
+    @torch.inference_mode()
+    def predict(self, batch: Batch) -> Tensor:
+        return self(batch)[0].masked_fill(~batch["choice_mask"], -1e30).softmax(-1)

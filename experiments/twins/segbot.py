@@ -1,0 +1,94 @@
+"""SegBot in PyTorch, under the authors' state-dict names. Load it with `segbot_jax.state_dict`."""
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from experiments.twins.layers import Arrays, Batch, BiGRU, Config, embed, make_table, tensors, trimmed_tokens
+
+
+class SegBot(nn.Module):
+    def __init__(self, config: Config, packed: bool = False) -> None:
+        super().__init__()
+        self.config, hidden = config, config["hidden"]
+        width, depth = (2 * hidden, config["layers"]) if config["decoder"] == "wide" else (hidden, 1)
+        self.nnEm = make_table(config)
+        self.encoder_rnn = BiGRU(config, packed)
+        self.decoder_rnn = nn.GRU(config["input_size"], width, depth)
+        self.nnW1 = nn.Linear(2 * hidden, width, bias=False)
+        self.nnW2 = nn.Linear(width, width, bias=False)
+        self.nnV = nn.Linear(width, 1, bias=False)
+
+    @staticmethod
+    def batch(arrays: Arrays, device: str = "cpu") -> Batch:
+        """A JAX batch without the padding that only static shapes need."""
+        real = arrays["mask"].any(1)
+        lengths, ends = arrays["mask"][real].sum(1), arrays["ends"][real]
+        index, ends = arrays["index"][real, : lengths.max()], ends[:, : (ends >= 0).sum(1).max()]
+        starts = np.minimum(np.hstack([0 * ends[:, :1], ends[:, :-1] + 1]), index.shape[1] - 1)
+        row, segment = np.nonzero(ends >= 0)
+        gold = {"row": row, "segment": segment, "start": starts[row, segment], "end": ends[row, segment]}
+        units = {
+            "index": index.T,
+            "first": np.take_along_axis(index, starts, 1).T,
+            "lengths": lengths,
+            "counts": lengths,
+        }
+        return tensors(trimmed_tokens(arrays, index) | gold | units, device)
+
+    def _encode(self, batch: Batch) -> tuple[Tensor, Tensor, Tensor | None]:
+        rows = embed(self.nnEm, batch, self.config, self.training)
+        x = functional.embedding(batch["index"], rows)
+        if self.config["normalize_inputs"]:
+            count = batch["counts"][:, None]
+            real = torch.arange(len(x), device=x.device)[:, None, None] < count
+            centred = x - (x * real).sum(0) / count
+            x = torch.where(count > 1, centred * torch.rsqrt((centred.square() * real).sum(0) / count + 1e-5), x)
+        states, finals = self.encoder_rnn.encode(x, batch["lengths"])
+        keys = self.nnW1(functional.dropout(states, self.config["dropout"], self.training))
+        return rows, keys.transpose(0, 1).contiguous(), finals if self.config["decoder"] == "wide" else None
+
+    def point(self, keys: Tensor, state: Tensor, start: Tensor, count: Tensor) -> Tensor:
+        mixed, position = keys + self.nnW2(state)[:, None], torch.arange(keys.shape[1], device=keys.device)
+        candidates = (position >= start[:, None]) & (position < count[:, None])
+        if self.config["pointer"] == "selu":
+            u = functional.selu(self.nnV(functional.selu(mixed))[..., 0])
+        else:
+            u = self.nnV(torch.tanh(mixed))[..., 0]
+        if self.config["pointer"] == "hazard":
+            inner = candidates & (position < count[:, None] - 1)
+            u = (u - 2) * inner + (functional.logsigmoid(2 - u) * inner).cumsum(1)
+        return u.masked_fill(~candidates, -1e30).log_softmax(1)
+
+    def forward(self, batch: Batch) -> Tensor:
+        """The log distribution of each real gold segment, [segments, units]."""
+        rows, keys, first = self._encode(batch)
+        states, row = self.decoder_rnn(functional.embedding(batch["first"], rows), first)[0], batch["row"]
+        return self.point(
+            keys.index_select(0, row), states[batch["segment"], row], batch["start"], batch["counts"][row]
+        )
+
+    def loss(self, batch: Batch) -> Tensor:
+        return functional.nll_loss(self(batch), batch["end"], reduction=self.config["loss"])
+
+    @torch.inference_mode()
+    def predict(self, batch: Batch) -> Tensor:
+        """The probability at each predicted end, and zero elsewhere. Finished rows leave the batch."""
+        rows, keys, state = self._encode(batch)
+        found, count = keys.new_zeros(keys.shape[:2]), batch["counts"]
+        active, start = torch.arange(len(keys), device=keys.device), torch.zeros_like(count)
+        while len(active):
+            top, state = self.decoder_rnn(rows[batch["index"][start, active]][None], state)
+            best, end = self.point(keys, top[0], start, count).max(1)
+            found[active, end], start = best.exp(), end + 1
+            going = (start < count).nonzero()[:, 0]
+            if len(going) < len(active):
+                active, start, count, keys, state = (
+                    active[going],
+                    start[going],
+                    count[going],
+                    keys[going],
+                    state[:, going],
+                )
+        return found

@@ -1,0 +1,37 @@
+"""The twins' train step: what `rnncore_jax.train.step` does, with PyTorch's fused and batched operations."""
+
+import copy
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from experiments.twins.layers import Batch
+
+
+class Trainer:
+    def __init__(self, model: Any) -> None:
+        self.model, self.steps = model.train(), 0
+        self.weights = list(model.parameters())
+        self.optimizer = torch.optim.Adam(self.weights, model.config["learning_rate"], fused=True)
+        self.averaged = copy.deepcopy(model).eval().requires_grad_(False)
+        self._average = list(self.averaged.parameters())
+
+    def loss(self, batch: Batch) -> Tensor:
+        strength = self.model.config["l2"]
+        penalty = strength / 2 * sum(weight.square().sum() for weight in self.weights) if strength else 0
+        return self.model.loss(batch) + penalty
+
+    def step(self, batch: Batch) -> Tensor:
+        config, loss = self.model.config, self.loss(batch)
+        self.optimizer.zero_grad()
+        loss.backward()
+        torch.nn.utils.clip_grad_norm_(self.weights, config["clip"], foreach=True)
+        self.optimizer.step()
+        self.steps += 1
+        if config["average"]:
+            with torch.no_grad():
+                torch._foreach_lerp_(
+                    self._average, self.weights, 1 - min(config["average"], self.steps / (self.steps + 9))
+                )
+        return loss.detach()

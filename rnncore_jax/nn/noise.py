@@ -1,0 +1,32 @@
+"""Random numbers as a hash of a key, a name and each element's coordinates.
+
+On a CPU every call of `jax.random` compiles to a loop of its own, which was most of the cost of dropout and of
+initialisation. A hash fuses into its consumer, and an element's value does not change with the padding around it.
+"""
+
+import zlib
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, PRNGKeyArray
+
+
+def _mix(x: Array) -> Array:
+    """MurmurHash3's finaliser: every input bit flips every output bit about half the time."""
+    x = (x ^ (x >> 16)) * jnp.uint32(0x85EBCA6B)
+    x = (x ^ (x >> 13)) * jnp.uint32(0xC2B2AE35)
+    return x ^ (x >> 16)
+
+
+def noise(key: PRNGKeyArray, name: str, shape: tuple[int, ...]) -> Float[Array, "..."]:
+    """Uniform in [0, 1). Different names give independent numbers from one key."""
+    words = jax.random.key_data(key)
+    bits = _mix(_mix(words[0] ^ jnp.uint32(zlib.crc32(name.encode()))) ^ words[-1])
+    for size in shape:
+        bits = _mix(bits[..., None] + jnp.arange(size, dtype=jnp.uint32) * jnp.uint32(0x9E3779B9))
+    return (bits >> 8).astype(jnp.int32).astype(jnp.float32) * 2**-24
+
+
+def initial(key: PRNGKeyArray, name: str, shape: tuple[int, ...], fan: int) -> Float[Array, "..."]:
+    """PyTorch's initialiser for GRUs and linear layers: uniform within 1 / sqrt(fan)."""
+    return (2 * noise(key, name, shape) - 1) * fan**-0.5

@@ -1,0 +1,32 @@
+"""One self-contained HTML page. It has no scripts and fetches nothing."""
+
+import html
+from collections.abc import Iterable, Iterator
+
+_STYLE = """
+body { font: 17px/1.9 system-ui, sans-serif; max-width: 50rem; margin: 2rem auto; padding: 0 1rem; color: #1c2330 }
+h1 { font-size: 1.4rem; margin: 0 } h2 { font-size: 1.05rem; margin: 1.6rem 0 .3rem } h3, .note { color: #5b6472 }
+h3, .note { font-size: .85rem; margin: .6rem 0 0 } p { white-space: pre-wrap; overflow-wrap: anywhere; margin: .2rem 0 }
+span { background: rgb(66 133 244 / calc(var(--shade) * 45%)); border-radius: 3px; padding: 2px 0 }
+.segments span { border-right: 3px solid #1c3f87; margin-right: .35em; padding: 2px .2em }
+"""
+
+
+def escape(text: object) -> str:
+    return html.escape(str(text))
+
+
+def shaded(text: str, shade: float, hover: str) -> str:
+    """Text on a background whose strength is `shade`, from 0 to 1."""
+    return f'<span style="--shade:{shade:.2f}" title="{escape(hover)}">{escape(text)}</span>'
+
+
+def page(title: str, note: str, sections: Iterable[str]) -> Iterator[str]:
+    """The page in pieces. `sections` is HTML whose text has been escaped."""
+    yield (
+        '<!doctype html>\n<html lang="en">\n<meta charset="utf-8">\n'
+        """<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">\n"""
+        f'<title>{escape(title)}</title>\n<style>{_STYLE}</style>\n<h1>{escape(title)}</h1>\n<p class="note">{escape(note)}</p>\n'
+    )
+    yield from sections
+    yield "</html>\n"

@@ -1,0 +1,46 @@
+"""Heat maps and training curves as matplotlib figures."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float
+
+from rnncore_jax.errors import require
+from rnncore_jax.terminal import one_line
+from rnncore_jax.text.files import json_records, read_lines
+
+_MOST_LABELS = 120
+
+
+def figure(width: float, height: float) -> Any:
+    """A figure that needs no screen and no global state. Save it with `savefig`."""
+    return require("matplotlib.figure", "plots").Figure(figsize=(width, height), dpi=120, layout="constrained")
+
+
+def heat_map(values: Float[np.ndarray, "rows columns"], rows: Sequence[str], columns: Sequence[str], scale: str) -> Any:
+    def short(label: str) -> str:
+        return one_line(label) if len(label) <= 24 else f"{one_line(label)[:23]}…"
+
+    picture = figure(3 + 0.22 * min(max(len(columns), 12), _MOST_LABELS), 2 + 0.35 * len(rows))
+    axes = picture.subplots()
+    picture.colorbar(axes.imshow(values, cmap="Blues", aspect="auto", vmin=min(0, values.min())), label=scale)
+    axes.set_yticks(range(len(rows)), map(short, rows), parse_math=False)
+    if len(columns) <= _MOST_LABELS:
+        axes.set_xticks(range(len(columns)), map(short, columns), rotation=90, parse_math=False)
+    return picture
+
+
+def plot_training(folder: str | os.PathLike[str]) -> Any:
+    """A figure of each member's training loss and dev score by epoch, from a run's folder."""
+    path = Path(folder) / "metrics.jsonl"
+    history = [record for _, record in json_records(read_lines(path), path)]
+    panels = {"loss": "training loss"} | ({"dev": "dev score"} if history[0]["dev"] else {})
+    picture = figure(4.5 * len(panels), 3.2)
+    for axes, (key, label) in zip(picture.subplots(1, len(panels), squeeze=False)[0], panels.items()):
+        axes.plot([record["epoch"] for record in history], np.array([record[key] for record in history], float), ".-")
+        axes.set(xlabel="epoch", ylabel=label)
+        axes.locator_params(axis="x", integer=True)
+    return picture

@@ -1,0 +1,6 @@
+"""`python -m segbot_jax` is the `segbot` command."""
+
+from segbot_jax.cli import main
+
+if __name__ == "__main__":
+    raise SystemExit(main())

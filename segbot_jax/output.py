@@ -1,0 +1,43 @@
+"""Segments as text, JSON Lines or HTML."""
+
+import dataclasses
+import json
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from rnncore_jax.page import escape, page, shaded
+from rnncore_jax.terminal import one_line
+from segbot_jax.segmenter import Segment
+
+Results = Iterable[tuple[Any, list[Segment]]]  # Each document's id and segments.
+
+
+def in_code_points(segments: list[Segment]) -> list[Segment]:
+    """Segments of a tokenised document, as spans of its units joined by spaces."""
+    spans: list[Segment] = []
+    for one in segments:
+        start, text = spans[-1].end if spans else 0, one.text if one is segments[-1] else f"{one.text} "
+        spans.append(dataclasses.replace(one, start=start, end=start + len(text), text=text))
+    return spans
+
+
+def as_text(results: Results) -> Iterator[str]:
+    """A segment a line, and a blank line between documents."""
+    for position, (_, segments) in enumerate(results):
+        yield "\n" * bool(position) + "".join(f"{line}\n" for one in segments if (line := one_line(one.text)))
+
+
+def as_jsonl(results: Results, ensemble: bool) -> Iterator[str]:
+    fields = [field.name for field in dataclasses.fields(Segment) if ensemble or field.name != "disagreement"]
+    for id, segments in results:
+        yield json.dumps({"id": id, "segments": [{name: getattr(one, name) for name in fields} for one in segments]})
+        yield "\n"
+
+
+def as_html(results: Results) -> Iterator[str]:
+    def section(id: Any, segments: list[Segment]) -> str:
+        spans = "".join(shaded(one.text, one.probability**3, f"p = {one.probability:.2f}") for one in segments)
+        return f'<h2>{escape(id)}</h2>\n<p class="segments">{spans}</p>\n'
+
+    note = "The darker a segment, the surer the model is of its end. Hover for the probability."
+    return page("SegBot", note, (section(*result) for result in results))
