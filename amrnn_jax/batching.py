@@ -109,7 +109,7 @@ def collate(corpus: Corpus, group: Sequence[Example], sizes: Sizes) -> Batch:
     tokens, indices = corpus.table.gather(all_texts(group), sizes)
     story, story_mask = padded(indices[: len(group)], sizes["rows"], sizes["words"])
     sentence_ends = np.zeros_like(story_mask)
-    lines = np.full((sizes["rows"], sizes["lines"] * corpus.line), -1, np.int32)
+    lines: Any = np.full((sizes["rows"], sizes["lines"] * corpus.line), -1, np.int32)
     shape = (sizes["rows"], sizes["questions"], sizes["choices"])
     spans = np.zeros((*shape[:2], shape[2] + 1, 2), np.int32)
     choice_mask, right = np.zeros((2, *shape), bool)

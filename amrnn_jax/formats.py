@@ -66,7 +66,7 @@ def _toefl(lines: Sequence[str], path: Path) -> Iterator[Question]:
 
 def _mctest(lines: Sequence[str], path: Path) -> Iterator[Question]:
     """The answers are in a `.ans` file: beside this one, or for the test set in `../MCTestAnswers`."""
-    name = path.with_suffix(".ans").name
+    name = path.with_suffix(".ANS" if path.suffix.isupper() else ".ans").name
     found = [
         file
         for file in (path.with_name(name), path.absolute().parent.with_name("MCTestAnswers") / name)
@@ -92,14 +92,14 @@ def _json(lines: Sequence[str], path: Path) -> Iterator[Question]:
     for number, value in json_records(lines, path):
         where = f"{path}:{number}"
         if isinstance(value, list) and list(map(type, value)) == [list, list, str]:
-            yield from _dream(*value, where)
+            yield from _dream(where, *value)
             continue
         record = json_object(value, where, "story", "question", "choices")
         id, answer = record.get("id", f"{path.name}:{number}"), record.get("answer", record.get("answers"))
         yield _question(where, id, record["story"], record["question"], record["choices"], answer)
 
 
-def _dream(turns: list[Any], questions: list[Any], id: str, where: str) -> Iterator[Question]:
+def _dream(where: str, turns: list[Any], questions: list[Any], id: str) -> Iterator[Question]:
     story = [sentence for turn in turns for sentence in (split_sentences(turn) if isinstance(turn, str) else [turn])]
     for i, value in enumerate(questions):
         record = json_object(value, where, "question", "choice", "answer")

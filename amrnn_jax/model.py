@@ -129,7 +129,7 @@ def loss(
     if config.normalization == "sum":  # The paper's targets: 1 for a right choice and 0 otherwise.
         each = jnp.sum((scores - batch.right) ** 2, axis=-1, where=batch.choice_mask)
     else:
-        log_p = masked_log_softmax(scores, batch.choice_mask)
+        log_p = masked_log_softmax(scores, jnp.asarray(batch.choice_mask))
         each = -jnp.sum(log_p, axis=-1, where=batch.right) / jnp.maximum(batch.right.sum(-1), 1)
     questions = jnp.maximum(batch.choice_mask.any(-1).sum(), 1)
     return each.sum() / questions + l2_penalty(params, config.rate("l2") if l2 is None else l2)

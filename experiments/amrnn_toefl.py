@@ -14,8 +14,8 @@ from experiments.harness import Place, Result, describe, mean_of_members, percen
 from rnncore_jax.text.encoder import Encoder
 
 ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
-MINILM = {"encoder": ENCODER, "hashes": 0, "epochs": 10}
-HOPS_ONLY = {**MINILM, "evidence": False, "epochs": 6}
+MINILM: dict[str, Any] = {"encoder": ENCODER, "hashes": 0, "epochs": 10}
+HOPS_ONLY: dict[str, Any] = {**MINILM, "evidence": False, "epochs": 5}
 
 
 def read_splits(place: Place) -> list[list[Question]]:

@@ -40,13 +40,13 @@ def varied(files: Sequence[Path], copies: int, swap: float = 0.3) -> list[segbot
     Running sentences together teaches the model to make up for a break that the sentence splitter has missed.
     """
     rng, corpus = random.Random(0), [list(_sentences(path)) for path in files]
-    pool = defaultdict(list)
-    for role, text in sorted({(w.role, w.text) for one in corpus for sentence in one for w in sentence if w.role}):
-        pool[role].append(text)
+    pool: dict[object, list[str]] = defaultdict(list)
+    for kind, text in sorted({(w.role, w.text) for one in corpus for sentence in one for w in sentence if w.role}):
+        pool[kind].append(text)
     documents = segbot.read(files)
     for sentences in corpus * copies:
         units: list[str] = []
-        starts, breaks = [], []
+        starts, breaks = list[int](), list[int]()
         for sentence in sentences:
             if not breaks or rng.random() > 0.15 or len(units) - breaks[-1] + len(sentence) > 60:
                 breaks.append(len(units))

@@ -10,7 +10,7 @@ from jaxtyping import Float
 import segbot_jax as segbot
 from segbot_jax import Document
 
-Passage = Sequence[str]
+Passage = tuple[str, ...]
 
 
 def read_choi(folder: Path) -> list[Document]:
@@ -29,7 +29,7 @@ def split_by_passage(documents: Sequence[Document]) -> list[list[Document]]:
     longest: dict[Passage, Passage] = {}
     for document in documents:
         for start, end in pairwise((*document.starts, len(document.units))):
-            passage = document.units[start:end]  # Always the opening of a Brown text.
+            passage = tuple(document.units[start:end])  # Always the opening of a Brown text.
             longest[passage[:2]] = max(passage, longest.get(passage[:2], ()), key=len)
     passages, rng = sorted(longest.values()), np.random.default_rng(0)
     parts = np.split(rng.permutation(len(passages)), [len(passages) * 6 // 10, len(passages) * 8 // 10])
@@ -43,7 +43,7 @@ def _draw(passages: Sequence[Passage], count: int, rng: np.random.Generator, any
     for number in range(count):
         chosen = [passages[i] for i in rng.choice(len(passages), min(10, len(passages)), replace=False)]
         varied = [rng.permutation(one).tolist() if anywhere and rng.random() < 0.5 else one for one in chosen]
-        segments = [one[: rng.integers(3, 12)] for one in varied]
+        segments = [one[: int(rng.integers(3, 12))] for one in varied]
         starts = np.cumsum([0, *map(len, segments[:-1])]).tolist()
         documents.append(Document(str(number), [one for segment in segments for one in segment], starts, level="topic"))
     return documents

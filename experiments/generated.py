@@ -23,24 +23,22 @@ def clauses(count: int, seed: int) -> list[Document]:
     return documents
 
 
-def facts(stories: int, seed: int, one_fact: bool = True) -> list[Question]:
+def facts(stories: int, seed: int, training: bool = True) -> list[Question]:
     """Four animals each hold a thing and sit in a place. Where a thing is takes two facts, which stand apart.
 
-    The choices are the story's four places, so without the story a model can only guess. Two-fact questions are
-    not learned alone: `one_fact` adds questions on who holds a thing and where an animal is.
+    The choices are the story's four places, so without the story a model can only guess. Such questions are not
+    learned alone, so `training` adds one-fact questions, and shorter stories whose wrong choices do not occur in them.
     """
     rng, questions = random.Random(seed), []
     for number in range(stories):
         animals, things, places = (rng.sample(words, 4) for words in (_ANIMALS, _THINGS, _PLACES))
-        story = [f"{animal} holds {thing} ." for animal, thing in zip(animals, things)]
-        story += [f"{animal} in {place} ." for animal, place in zip(animals, places)]
+        present = rng.randint(1, 4) if training else 4
+        story = [f"{animals[i]} {fact} ." for i in range(present) for fact in (f"holds {things[i]}", f"in {places[i]}")]
         rng.shuffle(story)
-        kinds = [("where is", things, places)] * 2 + [
-            ("who holds", things, animals),
-            ("where is", animals, places),
-        ] * one_fact
-        for (words, subjects, answers), i in zip(kinds, rng.sample(range(4), 4)):
-            choices = rng.sample(answers, 4)
+        kinds = [("where is", things, places)] * 2
+        kinds += [("who holds", things, animals), ("where is", animals, places)] if training else []
+        for position, (words, subjects, answers) in enumerate(kinds):
+            i, choices = rng.randrange(present), rng.sample(answers, 4)
             question = f"{words} {subjects[i]} ?"
-            questions.append(Question(f"{number}.{i}", story, question, choices, [choices.index(answers[i])]))
+            questions.append(Question(f"{number}.{position}", story, question, choices, [choices.index(answers[i])]))
     return questions

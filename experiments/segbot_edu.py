@@ -1,6 +1,6 @@
 """Discourse units on SciDTB, GUM and three other languages. About 35 minutes on two CPU cores."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -9,9 +9,21 @@ from experiments.corpora import disrpt_files, gum_files
 from experiments.harness import Place, Result, describe, mean_of_members, percent, run
 
 SCIDTB = "eng.dep.scidtb"
-ENCODED = {"encoder_layers": 8, "layers": 2, "hashes": 0, "learning_rate": 2e-3, "dropout": 0.3}
-ROBERTA = {**ENCODED, "encoder": "FacebookAI/roberta-base", "batch_size": 32, "epochs": 12, "members": 4}
-XLM_R = {**ENCODED, "encoder": "FacebookAI/xlm-roberta-base", "batch_size": 16, "epochs": 14, "members": 2}
+ENCODED: dict[str, Any] = {"encoder_layers": 8, "layers": 2, "hashes": 0, "learning_rate": 2e-3, "dropout": 0.3}
+ROBERTA: dict[str, Any] = {
+    **ENCODED,
+    "encoder": "FacebookAI/roberta-base",
+    "batch_size": 32,
+    "epochs": 12,
+    "members": 4,
+}
+XLM_R: dict[str, Any] = {
+    **ENCODED,
+    "encoder": "FacebookAI/xlm-roberta-base",
+    "batch_size": 16,
+    "epochs": 14,
+    "members": 2,
+}
 
 
 def train_and_test(corpus: str, place: Place, extension: str = "conllu", **settings: Any) -> Result:
@@ -24,11 +36,27 @@ def train_and_test(corpus: str, place: Place, extension: str = "conllu", **setti
     return {"test": model.evaluate(test), **describe(model)}
 
 
-ROWS = {
+def fine_tuned(place: Place) -> Result:
+    """Go on from the first member of the frozen ensemble, now training the encoder too."""
+    train, dev, _ = map(segbot.read, disrpt_files(SCIDTB, place.data_dir))
+    start = segbot.fit(train, dev, out=place.out.with_name("scidtb-roberta"), **ROBERTA).member(0)
+    tuning: dict[str, Any] = {
+        "learning_rate": 5e-4,
+        "dropout": 0.2,
+        "average": 0.97,
+        "batch_size": 16,
+        "buckets": 5,
+        "epochs": 2,
+    }
+    return train_and_test(SCIDTB, place, init_from=start, fine_tune=True, encoder_learning_rate=4e-5, **tuning)
+
+
+ROWS: dict[str, Callable[[Place], Result]] = {
     "scidtb-paper": partial(train_and_test, SCIDTB, preset="paper"),
     "scidtb-pytorch": partial(train_and_test, SCIDTB, preset="pytorch"),
     "scidtb-default": partial(train_and_test, SCIDTB),
     "scidtb-roberta": partial(train_and_test, SCIDTB, **ROBERTA),
+    "scidtb-roberta-fine-tuned": fine_tuned,
     # A window holds about five sentences, so the batch is smaller to give as many steps.
     "scidtb-tok-roberta": partial(train_and_test, SCIDTB, extension="tok", **ROBERTA | {"batch_size": 8}),
     "gum-roberta": partial(train_and_test, "gum", **ROBERTA | {"members": 1, "epochs": 8, "buckets": 3}),

@@ -1,6 +1,6 @@
 """Topics on Choi's corpus and Wiki-50. About 10 minutes on two CPU cores."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -11,9 +11,9 @@ from experiments.harness import Place, Result, describe, run
 from segbot_jax import Document, metrics
 from segbot_jax.topics import sentence_vectors
 
-MINILM = {"encoder": "sentence-transformers/all-MiniLM-L6-v2", "buckets": 1}
-DISJOINT = {**MINILM, "epochs": 5, "batch_size": 32, "learning_rate": 5e-3, "dropout": 0.0}
-_PENALTIES = (0.9, 1.0, 1.1, 1.2, 1.3, 1.5, 2.0)
+MINILM: dict[str, Any] = {"encoder": "sentence-transformers/all-MiniLM-L6-v2", "buckets": 1}
+DISJOINT: dict[str, Any] = {**MINILM, "epochs": 5, "batch_size": 32, "learning_rate": 5e-3, "dropout": 0.0}
+_PENALTIES = (1.0, 1.2, 1.4, 1.6, 1.8, 2.0, 2.5)
 
 
 def by_document(place: Place, **settings: Any) -> Result:
@@ -46,7 +46,7 @@ def by_passage(place: Place, wiki: bool = False, **settings: Any) -> Result:
     return {"test": model.evaluate(test), "baseline": _untrained(model, dev, test), **describe(model)}
 
 
-ROWS = {
+ROWS: dict[str, Callable[[Place], Result]] = {
     "by-document-paper": partial(by_document, preset="paper"),
     "by-document-raw-vectors": partial(by_document, neighbours=0),
     "disjoint-paper": partial(by_passage, preset="paper", epochs=2),

@@ -36,7 +36,7 @@ def with_word_errors(questions: Sequence[Question], rate: float) -> list[Questio
 
 
 def sliding_window(question: Question) -> list[float]:
-    """The baseline of Richardson et al. (2013): the window of the story richest in the question's and choice's words."""
+    """Richardson et al. (2013): the window of the story richest in the question's and choice's words."""
     texts, count = question.texts(), len(question.choices)
     story, asked, choices = [word for text in texts[: -count - 1] for word in text], texts[-count - 1], texts[-count:]
     weight = {word: np.log1p(1 / seen) for word, seen in Counter(story).items()}

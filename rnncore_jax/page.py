@@ -26,7 +26,8 @@ def page(title: str, note: str, sections: Iterable[str]) -> Iterator[str]:
     yield (
         '<!doctype html>\n<html lang="en">\n<meta charset="utf-8">\n'
         """<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">\n"""
-        f'<title>{escape(title)}</title>\n<style>{_STYLE}</style>\n<h1>{escape(title)}</h1>\n<p class="note">{escape(note)}</p>\n'
+        f"<title>{escape(title)}</title>\n<style>{_STYLE}</style>\n"
+        f'<h1>{escape(title)}</h1>\n<p class="note">{escape(note)}</p>\n'
     )
     yield from sections
     yield "</html>\n"

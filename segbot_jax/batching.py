@@ -13,7 +13,7 @@ from rnncore_jax.text.features import Featurizer, Table, given_vectors, split_li
 from segbot_jax.config import Config
 from segbot_jax.documents import Document
 from segbot_jax.model import Batch
-from segbot_jax.topics import neighbour_cosines, sentence_vectors
+from segbot_jax.topics import bags, neighbour_features, sentence_vectors
 
 
 class Example(NamedTuple):
@@ -46,17 +46,21 @@ def encode_corpus(
     if config.level == "edu":
         return Corpus(documents, *featurizer.encode(units, config, given, cache), places)
 
+    return Corpus(documents, *_encode_sentences(units, featurizer, config, given, cache), places)
+
+
+def _encode_sentences(
+    sequences: Sequence[Sequence[str]], featurizer: Featurizer, config: Config, given: np.ndarray | None, cache: bool
+) -> tuple[Table, list[np.ndarray]]:
     distinct: dict[str, int] = {}
-    rows = np.array([distinct.setdefault(unit, len(distinct)) for sequence in units for unit in sequence])
-    vectors, rows = (
-        (sentence_vectors(featurizer, list(distinct), cache), rows) if given is None else (given, np.arange(len(rows)))
-    )
+    sentence = np.array([distinct.setdefault(unit, len(distinct)) for sequence in sequences for unit in sequence])
+    vectors = sentence_vectors(featurizer, list(distinct), cache) if given is None else given
+    rows = sentence if given is None else np.arange(len(sentence))
     if config.neighbours:
-        vectors = np.concatenate(
-            [neighbour_cosines(vectors[own], config.neighbours) for own in split_like(rows, units)]
-        )
+        words, parts = bags(list(distinct)), zip(split_like(rows, sequences), split_like(sentence, sequences))
+        vectors = np.concatenate([neighbour_features(vectors[a], words[b], config.neighbours) for a, b in parts])
         rows = np.arange(len(rows))
-    return Corpus(documents, Table(np.zeros((len(vectors), 0), np.int32), vectors), split_like(rows, units), places)
+    return Table(np.zeros((len(vectors), 0), np.int32), vectors), split_like(rows, sequences)
 
 
 def examples(corpus: Corpus, window: int) -> list[Example]:

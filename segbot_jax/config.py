@@ -45,4 +45,4 @@ class Config(Settings):
 
     @property
     def input_size(self) -> int:
-        return 2 * self.neighbours if self.level == "topic" and self.neighbours else super().input_size
+        return 6 * self.neighbours if self.level == "topic" and self.neighbours else super().input_size

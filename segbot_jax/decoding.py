@@ -56,7 +56,7 @@ def decode_together(members: Params, batch: Batch, limits: Limits | None = None)
 
     def step(carry: tuple[Array, tuple[Array, ...], Decoded]) -> tuple[Array, tuple[Array, ...], Decoded]:
         start, states, found = carry
-        token = jnp.take_along_axis(batch.index, start[:, None], axis=1, mode="clip")[:, 0]
+        token = jnp.take_along_axis(batch.indices, start[:, None], axis=1, mode="clip")[:, 0]
 
         def advance(params: Params, encoded: Encoded, states: tuple[Array, ...]) -> tuple[tuple[Array, ...], Array]:
             layers = [encoded.inputs.rows[token]]

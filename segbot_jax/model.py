@@ -32,7 +32,7 @@ class Params(struct.PyTreeNode):
 
 class Batch(NamedTuple):
     tokens: Tokens
-    index: Int[Array, "batch units"]  # Into `tokens`.
+    indices: Int[Array, "batch units"]  # Into `tokens`.
     mask: Bool[Array, "batch units"]
     ends: Int[Array, "batch segments"]  # The last unit of each gold segment, then -1. Decoding ignores it.
     slots: Int[Array, "batch some"]  # Where in `ends.ravel()` the real ones lie, then -1: the loss skips the padding.
@@ -64,8 +64,8 @@ def init(key: PRNGKeyArray, config: Config) -> Params:
 def encode(params: Params, batch: Batch, dropout: Dropout | None = None) -> Encoded:
     """h_n = [forward h_n || backward h_n]."""
     config = params.config
-    inputs = Lookup(embed(params.embedding, batch.tokens, config, dropout), batch.index)
-    x = standardize(inputs.rows[inputs.index], batch.mask) if config.normalize_inputs else inputs
+    inputs = Lookup(embed(params.embedding, batch.tokens, config, dropout), batch.indices)
+    x = standardize(inputs.rows[inputs.indices], batch.mask) if config.normalize_inputs else inputs
     layers = bigru(params.encoder, x, batch.mask, Scan(config.recurrence, config.unroll), dropout)
     keys = drop(layers[-1], dropout, "encoded") @ params.w1
     if config.decoder == "narrow":  # The paper gives no first state, so it is zero.
@@ -108,7 +108,7 @@ def _teacher_forced(
     inputs, keys, firsts = encode(params, batch, dropout)
     starts = jnp.pad(batch.ends[:, :-1] + 1, ((0, 0), (1, 0)))
     with jax.named_scope("decoder"):
-        states = inputs.rows[jnp.take_along_axis(inputs.index, starts, axis=1, mode="clip")]
+        states = inputs.rows[jnp.take_along_axis(inputs.indices, starts, axis=1, mode="clip")]
         for gru, first in zip(params.decoder, firsts):
             (states,) = recur((gru,), states, batch.ends >= 0, Scan(config.recurrence, config.unroll), first)
 

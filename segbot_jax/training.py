@@ -35,7 +35,8 @@ def fit(
     """
     train, dev = checked_documents(train, "fit"), [] if dev is None else checked_documents(dev, "dev")
     start = starting_model(Segmenter, init_from)
-    config = continued(lambda base: Config.preset(preset, **{"level": train[0].level} | base), start, settings)
+    level = {"level": train[0].level}
+    config = continued(lambda base: Config.preset(preset, **level | base), start, settings)
     config, featurizer, start = _fitted_to(train, config, start)
     train, dev = ([document.read_as(config) for document in part] for part in (train, dev))
 

@@ -71,9 +71,10 @@ def _bigru(row: Row, path: Path, sweep: bool) -> tuple[dict[str, Work], dict[str
         step = runtime.compiled(jax.value_and_grad(loss))
         return lambda: jax.block_until_ready(step(layers, x, mask))
 
-    stock = linen.Bidirectional(*(linen.RNN(linen.GRUCell(hidden)) for _ in "fb"), time_major=True)  # type: ignore[arg-type]
+    cells = [linen.RNN(linen.GRUCell(hidden)) for _ in range(2)]
+    stock: Any = linen.Bidirectional(cells[0], cells[1], time_major=True)
     variables = jax.jit(stock.init)(key, x[:1])
-    stock_step = runtime.compiled(jax.value_and_grad(lambda v, x: jnp.mean(jnp.square(stock.apply(v, x)))))  # type: ignore[arg-type]
+    stock_step = runtime.compiled(jax.value_and_grad(lambda v, x: jnp.mean(jnp.square(stock.apply(v, x)))))
     works = {"jax": ours(Scan()), "flax": lambda: jax.block_until_ready(stock_step(variables, x))}
     works |= {
         f"{scan.layout}, unroll {scan.unroll if scan.layout == 'fused' else 1}": ours(scan) for scan in _SWEEP * sweep

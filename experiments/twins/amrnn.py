@@ -21,9 +21,9 @@ class AMRNN(nn.Module):
     @staticmethod
     def batch(arrays: Arrays, device: str = "cpu") -> Batch:
         """A JAX batch without its static padding, and with each question and choice on a row of its own."""
-        real = arrays["story_mask"].any(1)
+        real = arrays["story_mask"].sum(1) > 0
         own = {name: array[real] for name, array in arrays.items() if not name.startswith("tokens")}
-        lengths, asked = own["story_mask"].sum(1), own["choice_mask"].any(2)
+        lengths, asked = own["story_mask"].sum(1), own["choice_mask"].sum(2) > 0
         exists = np.concatenate([asked[..., None], own["choice_mask"]], 2)[:, : asked.sum(1).max()]
         row, (first, last) = np.nonzero(exists)[0], own["spans"][:, : exists.shape[1]][exists].T
         places = np.minimum(first + np.arange((last - first).max() + 1)[:, None], last)

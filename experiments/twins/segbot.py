@@ -25,7 +25,7 @@ class SegBot(nn.Module):
         """A JAX batch without the padding that only static shapes need."""
         real = arrays["mask"].any(1)
         lengths, ends = arrays["mask"][real].sum(1), arrays["ends"][real]
-        index, ends = arrays["index"][real, : lengths.max()], ends[:, : (ends >= 0).sum(1).max()]
+        index, ends = arrays["indices"][real, : lengths.max()], ends[:, : (ends >= 0).sum(1).max()]
         starts = np.minimum(np.hstack([0 * ends[:, :1], ends[:, :-1] + 1]), index.shape[1] - 1)
         row, segment = np.nonzero(ends >= 0)
         gold = {"row": row, "segment": segment, "start": starts[row, segment], "end": ends[row, segment]}

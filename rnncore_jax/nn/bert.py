@@ -52,7 +52,9 @@ def encode(
         return x @ layer.weight + layer.bias
 
     def norm(layer: Affine, x: Array) -> Array:
-        return jax.nn.standardize(x, epsilon=bert.epsilon, algorithm="stable") * layer.weight + layer.bias
+        return (
+            jax.nn.standardize(x, variance=x.var(-1, keepdims=True), epsilon=bert.epsilon) * layer.weight + layer.bias
+        )
 
     def block(carry: tuple[Array, Array], now: tuple[Layer, Array]) -> tuple[tuple[Array, Array], None]:
         (x, total), (layer, remaining) = carry, now

@@ -31,10 +31,10 @@ class Tokens(NamedTuple):
 
 
 class Lookup(NamedTuple):
-    """The sequences `rows[index]`, left unexpanded so that a product with them costs one row per distinct token."""
+    """The sequences `rows[indices]`, left unexpanded so that a product with them costs one row per distinct token."""
 
     rows: Float[Array, "distinct features"]
-    index: Int[Array, "batch time"]
+    indices: Int[Array, "batch time"]
 
 
 class Embedding(struct.PyTreeNode):

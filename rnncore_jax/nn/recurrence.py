@@ -47,7 +47,7 @@ def recur(
     for gru in directions:
         if isinstance(inputs, Lookup):  # Each distinct token is projected once.
             gates = Gates(
-                *(rows.at[inputs.index.T].get(mode="promise_in_bounds") for rows in project(gru, inputs.rows))
+                *(rows.at[inputs.indices.T].get(mode="promise_in_bounds") for rows in project(gru, inputs.rows))
             )
         else:
             gates = project(gru, inputs.swapaxes(0, 1))

@@ -1,7 +1,7 @@
 """The steps of `fit` that do not depend on the model: settings, starting weights, the run folder and the result."""
 
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import nullcontext
 from pathlib import Path
 from typing import Any, TypeVar
@@ -73,7 +73,7 @@ def fit_model(
     featurizer: Featurizer,
     start: Fitted | None,
     make_task: Callable[[], Task],
-    data: dict[str, Iterable[Any]],
+    data: Mapping[str, Iterable[Any]],
     out: str | os.PathLike[str] | None,
 ) -> Fitted:
     """Train in the folder `out`. `data` is what must not change between a run and its resumption."""
@@ -93,7 +93,7 @@ def fit_model(
 
 
 def _identity(
-    cls: type[Fitted], config: Any, featurizer: Featurizer, start: Fitted | None, data: dict[str, Iterable[Any]]
+    cls: type[Fitted], config: Any, featurizer: Featurizer, start: Fitted | None, data: Mapping[str, Iterable[Any]]
 ) -> tuple[dict[str, Any], dict[str, str]]:
     settings = {"model": cls.kind, **config.group("model", "input", "training"), "precision": config.precision}
     for free in ("epochs", "vectors", "encoder"):  # Files are known by their content, not their path.

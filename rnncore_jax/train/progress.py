@@ -40,7 +40,7 @@ class Progress:
 
     @classmethod
     def from_json(cls, saved: dict[str, Any]) -> Self:
-        return cls(**saved | {"members": [Member(**member) for member in saved["members"]]})
+        return cls([Member(**one) for one in saved["members"]], saved["step"], saved["losses"], saved["history"])
 
     def finished(self, config: Settings) -> bool:
         return len(self.history) >= config.epochs or all(member.status != "training" for member in self.members)

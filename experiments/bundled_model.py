@@ -1,0 +1,85 @@
+"""Rebuild the bundled English EDU model from GUM's open genres. About 5 minutes on two CPU cores.
+
+To ship the result, copy the files of OUT/bundled/model over those in segbot_jax/bundled.
+"""
+
+import dataclasses
+import re
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import segbot_jax as segbot
+from experiments.augmentation import varied
+from experiments.corpora import gum_files
+from experiments.harness import Place, Result, describe, percent, run
+from experiments.word_classes import write_vectors
+from rnncore_jax.text.files import read_lines
+
+OPEN_GENRES = ("academic", "bio", "court", "interview", "news", "voyage")  # CC BY or CC BY-SA.
+SETTINGS: dict[str, Any] = {"layers": 2, "embedding_size": 20, "members": 2, "epochs": 3, "buckets": 3}
+SETTINGS |= {"learning_rate": 4e-3, "dropout": 0.25, "word_dropout": 0.5, "average": 0.997}
+
+
+def raw_text(path: Path, paragraph_break: str) -> str:
+    """A GUM document as it was written, from its `# text` and `# newpar` comments."""
+    parts = []
+    for line in map(str.strip, read_lines(path)):
+        if line == "# newpar":
+            parts.append(paragraph_break)
+        elif line.startswith("# text = "):
+            parts.append(f"{line.removeprefix('# text = ')} ")
+    return "".join(parts)
+
+
+def raw_text_f1(model: segbot.Segmenter, files: Sequence[Path], paragraph_break: str = "\n\n") -> float:
+    """F1 over segment starts, each placed by the number of visible characters before it."""
+
+    def starts(pieces: Sequence[str]) -> list[int]:
+        return np.cumsum([0, *(len(re.sub(r"\s", "", piece)) for piece in pieces)]).tolist()
+
+    hits = total = 0
+    for path, gold in zip(files, segbot.read(files)):
+        ours, tokens = starts([one.text for one in model.segment(raw_text(path, paragraph_break))]), starts(gold.units)
+        if ours[-1] != tokens[-1]:
+            raise segbot.InputError(f"{path}: the text and the tokens differ")
+        hits += len(set(ours[:-1]) & {tokens[start] for start in gold.starts})
+        total += len(ours[:-1]) + len(gold.starts)
+    return 2 * hits / total
+
+
+def build(place: Place) -> Result:
+    files = gum_files("train", place.data_dir, OPEN_GENRES)
+    vectors = place.out / "word-classes.txt"
+    place.out.mkdir(exist_ok=True)
+    write_vectors(files, vectors)
+    dev, test = gum_files("dev", place.data_dir), gum_files("test", place.data_dir)
+    model = segbot.fit(varied(files, copies=8), segbot.read(dev), out=place.out / "run", vectors=vectors, **SETTINGS)
+
+    source: Any = model.featurizer.source
+    halved = dataclasses.replace(source, table=source.table.astype(np.float16))
+    model = dataclasses.replace(model, featurizer=dataclasses.replace(model.featurizer, source=halved))
+    shutil.rmtree(place.out / "model", ignore_errors=True)
+    model.save(place.out / "model")
+    raw = {"raw_text": raw_text_f1(model, test), "raw_text_one_line": raw_text_f1(model, test, "")}
+    return {"test": model.evaluate(segbot.read(test)), **raw, **describe(model)}
+
+
+def cells(row: str, result: Result) -> list[list[Any]]:
+    test = result["test"]
+    return [
+        ["GUM's tokens and sentences", f"{percent(test['f1'])} ({' to '.join(map(percent, test['interval']))})"],
+        ["raw text with its paragraphs", percent(result["raw_text"])],
+        ["raw text on one line", percent(result["raw_text_one_line"])],
+    ]
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    run("bundled_model", __doc__, {"bundled": build}, ["input", "F1 on GUM test"], cells, argv)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,52 @@
+import dataclasses
+
+import numpy as np
+import pytest
+
+import amrnn_jax as amrnn
+from experiments import generated
+from experiments.demo import TWO_FACTS
+from tests.support import QUESTIONS, SMALL
+
+
+def test_two_facts_need_hops():
+    train, test = generated.facts(3000, 0), generated.facts(300, 2, training=False)
+    assert amrnn.fit(train, quiet=True, **TWO_FACTS).evaluate(test)["accuracy"] >= 0.95
+    assert amrnn.fit(train, quiet=True, **TWO_FACTS | {"hops": 0}).evaluate(test)["accuracy"] == pytest.approx(
+        0.25, abs=0.06
+    )
+
+
+def test_batch_neighbours_change_nothing(reader):
+    many = [*QUESTIONS, *(dataclasses.replace(QUESTIONS[0], question=f"Who hid {n}?") for n in range(9))]
+    for question, together in zip(many, reader.answer_many(many), strict=True):
+        alone = reader.answer(question.story, question.question, question.choices)
+        assert together.probabilities == pytest.approx(alone.probabilities, abs=1e-5)
+        np.testing.assert_allclose(together.attention, alone.attention, atol=1e-5)
+        np.testing.assert_allclose(alone.attention.sum(1), [1, 1], atol=1e-5)
+
+
+def test_an_ensemble_averages_its_members(reader):
+    (together,), each = (
+        reader.answer_many(QUESTIONS[:1]),
+        [reader.member(i).answer_many(QUESTIONS[:1])[0] for i in (0, 1)],
+    )
+    probabilities = np.array([one.probabilities for one in each])
+    assert together.probabilities == pytest.approx(probabilities.mean(0), abs=1e-5)
+    assert together.disagreement == pytest.approx(probabilities[:, together.index].std(), abs=1e-5)
+
+
+def test_any_right_choice_is_a_hit(reader):
+    index = reader.answer_many(QUESTIONS[:1])[0].index
+    hit, miss = (dataclasses.replace(QUESTIONS[0], answers=[(index + shift) % 3, (index + 1) % 3]) for shift in (0, 2))
+    assert reader.evaluate([hit, hit, miss])["accuracy"] == pytest.approx(2 / 3)
+
+
+def test_vectors_of_your_own_are_what_the_model_reads():
+    def question(seed):
+        vectors = np.random.default_rng(seed).normal(size=(5, 16))
+        vectors[3 + seed % 2] = vectors[0]  # Only the vectors tell which choice matches the story.
+        return amrnn.Question(str(seed), "w w", "w", ["w", "w"], [seed % 2], vectors)
+
+    model = amrnn.fit(map(question, range(32)), **SMALL | {"epochs": 5})
+    assert model.evaluate(map(question, range(32, 52)))["accuracy"] >= 0.9

@@ -1,0 +1,67 @@
+"""Shared fixtures. Shape annotations of the pure functions are checked here, and only here."""
+
+import functools
+import importlib
+import inspect
+import os
+import pkgutil
+import sys
+from pathlib import Path
+
+import jax
+import pytest
+from beartype import beartype
+from hypothesis import settings
+from jaxtyping import jaxtyped
+
+import amrnn_jax as amrnn
+import rnncore_jax.nn
+import segbot_jax as segbot
+from experiments import generated
+from tests.support import SMALL
+
+ROOT = Path(__file__).parents[1]
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+def _check_shapes():
+    """Wrap functions only: JAX rebuilds pytree classes with leaves of other shapes, so their fields cannot be checked."""
+    pure = [module.name for module in pkgutil.iter_modules(rnncore_jax.nn.__path__, "rnncore_jax.nn.")]
+    pure += ["segbot_jax.model", "segbot_jax.decoding", "amrnn_jax.model", "amrnn_jax.attention"]
+    checked = functools.cache(jaxtyped(typechecker=beartype))
+    for name in pure:
+        importlib.import_module(name)
+    for name in pure:
+        for key, value in list(vars(sys.modules[name]).items()):
+            if inspect.isfunction(value) and value.__module__ in pure:
+                setattr(sys.modules[name], key, checked(value))
+
+
+def pytest_configure(config):
+    """Tests compile many small programs, and compiling is most of their time, so they share one cache."""
+    _check_shapes()
+    cache = ROOT / ".pytest_cache" / "runtime"
+    os.environ["SEGBOT_AMRNN_CACHE"] = str(cache)
+    jax.config.update("jax_compilation_cache_dir", str(cache / "compiled"))
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+    jax.config.update("jax_default_matmul_precision", "highest")
+
+
+@pytest.fixture(scope="session")
+def data():
+    """The real corpora, laid out as docs/results.md describes."""
+    folder = Path(os.environ.get("SEGBOT_AMRNN_DATA", ROOT / "data"))
+    if not folder.is_dir():
+        pytest.skip("set SEGBOT_AMRNN_DATA to a folder with the corpora")
+    return folder.resolve()
+
+
+@pytest.fixture(scope="session")
+def segmenter():
+    return segbot.fit(generated.clauses(200, 0), generated.clauses(20, 1), **SMALL | {"epochs": 6, "window": 32})
+
+
+@pytest.fixture(scope="session")
+def reader():
+    return amrnn.fit(generated.facts(8, 0), members=2, **SMALL)

@@ -1,0 +1,110 @@
+import http.server
+import io
+import json
+import tarfile
+import threading
+
+import numpy as np
+import pytest
+
+import amrnn_jax as amrnn
+from experiments import choi, corpora, harness, toefl_controls
+from rnncore_jax.errors import InputError
+from segbot_jax import metrics
+from tests.support import python
+
+
+@pytest.fixture
+def server(tmp_path, monkeypatch):
+    """A loopback stand-in for GitHub with one repository, whose files a test may change."""
+    files, requests = {"data/1": b"one", "data/../../2": b"outside", "other/3": b"unused"}, []
+
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            requests.append(self.path)
+            self.send_response(200 if files else 404)
+            self.end_headers()
+            with tarfile.open(fileobj=self.wfile, mode="w|gz") as archive:
+                for name, content in files.items():
+                    member = tarfile.TarInfo(f"repo-abc/{name}")
+                    member.size = len(content)
+                    archive.addfile(member, io.BytesIO(content))
+
+        def log_message(self, *_):
+            pass
+
+    (tmp_path / "1").write_bytes(b"one")
+    source = corpora.Source("owner/repo", "abc", "data", r"\d", corpora.content_hash(tmp_path, r"\d"))
+    with http.server.HTTPServer(("127.0.0.1", 0), Handler) as running:
+        threading.Thread(target=running.serve_forever, daemon=True).start()
+        monkeypatch.setattr(corpora, "HOST", f"http://127.0.0.1:{running.server_port}")
+        monkeypatch.setitem(corpora.SOURCES, "tiny", source)
+        monkeypatch.setenv("SEGBOT_AMRNN_CACHE", str(tmp_path / "cache"))
+        monkeypatch.setenv("no_proxy", "127.0.0.1")
+        yield files, requests
+        running.shutdown()
+
+
+def test_a_download_is_checked_cached_and_repaired(server, tmp_path):
+    folder = corpora.corpus("tiny", None)
+    assert [path for path in (tmp_path / "cache").rglob("*") if path.is_file()] == [folder / "1"]
+    assert corpora.corpus("tiny", None) == folder
+    assert server[1] == ["/owner/repo/tar.gz/abc"]
+    (folder / "1").write_bytes(b"edited")
+    assert (corpora.corpus("tiny", None) / "1").read_bytes() == b"one"
+
+
+def test_a_bad_download_says_where_to_put_the_files(server):
+    server[0]["data/1"] = b"changed"
+    with pytest.raises(InputError, match="differ from the pinned ones"):
+        corpora.corpus("tiny", None)
+    server[0].clear()
+    with pytest.raises(InputError, match=r"cannot download .* DIR/tiny, and pass --data-dir DIR"):
+        corpora.corpus("tiny", None)
+
+
+def test_the_pinned_hashes_are_those_of_the_corpora(data):
+    for name, source in corpora.SOURCES.items():
+        assert corpora.content_hash(data / name, source.used) == source.sha256, name
+
+
+def test_an_experiment_computes_each_row_once(tmp_path, capsys):
+    calls = []
+    rows = {name: lambda place: calls.append(place.out.name) or {"score": len(calls)} for name in "ab"}
+    for only in (["--only", "b"], []):
+        harness.run(
+            "x", "", rows, ["row", "n"], lambda row, result: [[row, result["score"]]], ["--out", str(tmp_path), *only]
+        )
+    assert calls == ["b", "a"]
+    assert "| a   | 2 |" in capsys.readouterr().out
+    assert {"device", "versions", "score"} <= set(json.loads((tmp_path / "a.json").read_text()))
+
+
+def test_only_the_split_by_passage_hides_the_test_sentences(data):
+    documents = choi.read_choi(data / "choi")
+    train, _, test = choi.split_by_document(documents)
+    assert metrics.score(test, choi.lookup_table(train, test))["pk"] < 0.005
+    train, dev, test = ({unit for one in part for unit in one.units} for part in choi.split_by_passage(documents))
+    assert not test & (train | dev)
+
+
+def test_the_untrained_split_finds_blocks():
+    assert choi.best_split(np.eye(3)[[0, 0, 0, 1, 1, 2, 2, 2]], penalty=1.0) == [0, 3, 5]
+
+
+def test_toefl_controls():
+    questions = [amrnn.Question("", [" ".join(f"{c}{i}" for i in range(2000))], "a5 ?", ["a900", "a6"]) for c in "abc"]
+    assert all(a.story != b.story for a, b in zip(questions, toefl_controls.wrong_story(questions)))
+    heard = toefl_controls.with_word_errors(questions, 0.3)[0].story[0].split()
+    assert sum(not word.startswith("a") for word in heard) / 2000 == pytest.approx(0.3 * 0.8 * 2 / 3, abs=0.03)
+    assert np.argmax(toefl_controls.sliding_window(questions[0])) == 1
+
+
+def test_the_benchmark_reports_both_sides(data):
+    pytest.importorskip("torch")
+    result = python(
+        "-m", "experiments.benchmark", "--data-dir", data, "--only", "one-sentence", "--rounds", 1, "--json"
+    )
+    assert result.returncode == 0, result.stderr
+    (row,) = json.loads(result.stdout)["rows"]
+    assert (row["name"], row["ratio"]) == ("segbot-one-sentence", row["torch_ms"] / row["jax_ms"])

@@ -1,0 +1,116 @@
+"""Tiny random encoders of each family, built on the spot, against `transformers`."""
+
+import shutil
+
+import jax
+import numpy as np
+import pytest
+
+import segbot_jax as segbot
+from experiments import generated
+from rnncore_jax.nn import bert
+from rnncore_jax.text import encoder as module
+from rnncore_jax.text.encoder import Encoder
+from tests.support import SMALL, assert_close
+
+torch = pytest.importorskip("torch")
+transformers = pytest.importorskip("transformers")
+tokenizers = pytest.importorskip("tokenizers")
+
+PIECES = ["[CLS]", "[PAD]", "[SEP]", "[UNK]", "the", "pump", "stop", "##ped", "because", "when", "."]
+
+
+def build(folder, family="Bert"):
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 16, "num_hidden_layers": 4, "num_attention_heads": 2, "intermediate_size": 24}
+    config = getattr(transformers, f"{family}Config")(
+        vocab_size=len(PIECES), max_position_embeddings=40, pad_token_id=1, **sizes
+    )
+    model = getattr(transformers, f"{family}ForMaskedLM")(config).eval()
+    for weight in model.parameters():
+        torch.nn.init.normal_(weight, std=0.4)
+    model.save_pretrained(folder)
+    tokenizer = tokenizers.Tokenizer(
+        tokenizers.models.WordPiece({p: i for i, p in enumerate(PIECES)}, unk_token="[UNK]")
+    )
+    tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.Whitespace()
+    tokenizer.post_processor = tokenizers.processors.BertProcessing(("[SEP]", 2), ("[CLS]", 0))
+    tokenizer.save(str(folder / "tokenizer.json"))
+    return model.base_model
+
+
+def layers_of(model, ids):
+    with torch.no_grad():
+        return np.stack([x[0].numpy() for x in model(torch.tensor([ids]), output_hidden_states=True).hidden_states])
+
+
+@pytest.mark.parametrize("family", ["Bert", "Roberta", "XLMRoberta"])
+def test_equal_to_transformers(tmp_path, family):
+    model, encoder = build(tmp_path, family), Encoder.load(str(tmp_path))
+    layers = layers_of(model, [0, 4, 5, 6, 7, 2])
+    assert_close(encoder.sentence_vectors(["the pump stopped", "the"])[0], layers[-1].mean(0), 1e-4)
+    upper = layers[3:].mean(0)
+    assert_close(
+        encoder.word_vectors([["the", "pump", "stopped"]]), np.stack([upper[1], upper[2], upper[3:5].mean(0)]), 1e-4
+    )
+
+
+def test_a_published_model_equals_transformers():
+    name = "sentence-transformers/all-MiniLM-L6-v2"
+    try:
+        encoder = Encoder.load(name)
+    except segbot.InputError as error:
+        pytest.skip(str(error))
+    text, folder = "Although it rained, we left.", module.locate(name)
+    (ids,), _ = encoder.chunks([[text]])
+    expected = layers_of(transformers.AutoModel.from_pretrained(folder).eval(), ids)[-1]
+    assert_close(jax.jit(bert.encode)(encoder.bert, *encoder.inputs([ids], 1, 16))[0, : len(ids)], expected, 1e-4)
+
+
+def test_every_word_of_a_long_text_gets_its_own_pieces_with_context(tmp_path):
+    build(tmp_path)
+    words = np.random.default_rng(0).choice(["the", "pump", "stopped", "\u200b"], 300).tolist()
+    chunks, slots = Encoder.load(str(tmp_path)).chunks([words])
+    pieces = {"the": [4], "pump": [5], "stopped": [6, 7], "\u200b": [3]}
+    assert [chunks[chunk][first : last + 1] for chunk, first, last in slots] == [pieces[word] for word in words]
+    assert max(map(len, chunks)) == 40
+    assert all(first > 4 and last < 35 for _, first, last in slots[10:-10])
+
+
+def test_features_are_computed_once(tmp_path, monkeypatch):
+    monkeypatch.setenv("SEGBOT_AMRNN_CACHE", str(tmp_path / "cache"))
+    build(tmp_path)
+    texts = [["the", "pump"], ["when"]]
+    first = Encoder.load(str(tmp_path)).word_vectors(texts, cache=True)
+    assert not np.allclose(Encoder.load(str(tmp_path), layers=2).word_vectors(texts, cache=True), first)
+    monkeypatch.setattr(module, "_word_states", None)
+    np.testing.assert_array_equal(Encoder.load(str(tmp_path)).word_vectors(texts, cache=True), first)
+
+
+def test_a_frozen_model_goes_on_to_fine_tuning_and_stands_alone(tmp_path):
+    build(tmp_path / "encoder")
+    documents = generated.clauses(16, 0)
+    frozen = segbot.fit(documents, encoder=tmp_path / "encoder", encoder_layers=1, **SMALL)
+    assert frozen.params.embedding.encoder is None
+    shutil.rmtree(tmp_path / "encoder")
+    still = {"learning_rate": 1e-12, "epochs": 1, "buckets": 1, "quiet": True}
+    tuned = segbot.fit(documents, init_from=frozen, fine_tune=True, out=tmp_path / "run", **still)
+    moved = np.abs(
+        tuned.params.embedding.encoder.layers.query.weight[0] - frozen.featurizer.source.bert.layers.query.weight
+    )
+    assert 0 < moved.max() < 2 * tuned.config.encoder_learning_rate
+    found, expected = (
+        model.segment("the pump stopped when the pump stopped.") for model in (segbot.load(tmp_path / "run"), frozen)
+    )
+    assert [one.probability for one in found] == pytest.approx([one.probability for one in expected], abs=0.01)
+
+
+def test_unusable_encoders_are_named(tmp_path):
+    with pytest.raises(segbot.InputError, match=r"has no config\.json"):
+        Encoder.load(str(tmp_path))
+    build(tmp_path)
+    with pytest.raises(segbot.InputError, match="encoder_layers is 9"):
+        Encoder.load(str(tmp_path), 9)
+    (tmp_path / "config.json").write_text('{"model_type": "gpt2"}')
+    with pytest.raises(segbot.InputError, match="a gpt2 model"):
+        Encoder.load(str(tmp_path))

@@ -1,0 +1,124 @@
+"""Real processes: killed, signalled, on several devices and on two hosts.
+
+`KILLS=24 pytest tests/rnncore/test_processes.py -k killed -s` runs the long version of the first test.
+"""
+
+import json
+import os
+import random
+import signal
+import socket
+import subprocess
+import sys
+import time
+
+import pytest
+
+import amrnn_jax as amrnn
+import segbot_jax as segbot
+from experiments import generated
+from tests.support import assert_close, python
+
+KILLS = int(os.environ.get("KILLS", 2))
+FLAGS = "--hidden 8 --embedding-size 8 --hashes 32 --buckets 1 --batch-size 5 --patience 999 --checkpoint-seconds 0"
+
+
+def command(package, folder, *flags):
+    train = folder / "train.jsonl"
+    if package is segbot:
+        records = [{"segments": one.texts} for one in generated.clauses(20, 0)]
+    else:
+        fields = ("story", "question", "choices", "answers")
+        records = [{name: getattr(one, name) for name in fields} for one in generated.facts(10, 0)]
+    train.write_text("\n".join(map(json.dumps, records)))
+    return ["-m", package.__name__, "train", "--train", train, "--dev", train, *FLAGS.split(), *flags]
+
+
+def start(arguments, **options):
+    return subprocess.Popen([sys.executable, *map(str, arguments)], stderr=subprocess.PIPE, text=True, **options)
+
+
+def finish(arguments, **options):
+    result = python(*arguments, **options)
+    assert result.returncode == 0, result.stderr
+    return result.stderr
+
+
+def await_epoch(process):
+    assert any(line.startswith("epoch") for line in process.stderr), "the run ended before it could be interrupted"
+
+
+@pytest.mark.parametrize(("package", "members"), [(segbot, 2), (amrnn, 1)] + [(segbot, 1), (amrnn, 2)] * (KILLS > 2))
+def test_killed_at_any_moment_a_run_ends_with_the_same_weights(package, members, tmp_path):
+    kills, rng = max(KILLS // 4, 1), random.Random(members)
+    arguments = command(package, tmp_path, "--members", members, "--epochs", 6 + 4 * kills)
+    signals = [signal.SIGKILL] * kills + [signal.SIGTERM if members > 1 else signal.SIGINT]
+    for number in signals:
+        with start(
+            [*arguments, "--out", tmp_path / "broken"], preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
+        ) as process:
+            await_epoch(process)
+            time.sleep(rng.uniform(0, 0.5) if number == signal.SIGKILL else 0)  # Most of this time is spent saving.
+            process.send_signal(number)
+            said = process.communicate(timeout=120)[1]
+        assert process.returncode == (-number if number == signal.SIGKILL else 128 + number), said
+        assert number == signal.SIGKILL or "the same command resumes" in said
+        print(number.name, sorted(path.name for path in (tmp_path / "broken").glob("checkpoints/*")))
+    assert "resuming after" in finish([*arguments, "--out", tmp_path / "broken"])
+    finish([*arguments, "--out", tmp_path / "whole", "--checkpoint-seconds", 999])
+    for name in ("weights.safetensors", "metrics.jsonl"):
+        assert (tmp_path / "broken" / name).read_bytes() == (tmp_path / "whole" / name).read_bytes()
+
+
+def devices(count):
+    return os.environ | {"JAX_NUM_CPU_DEVICES": str(count), "JAX_PLATFORMS": "cpu"}
+
+
+def losses(folder):
+    return [json.loads(line)["loss"] for line in (folder / "metrics.jsonl").read_text().splitlines()]
+
+
+@pytest.mark.parametrize("package", [segbot, amrnn], ids=["segbot", "amrnn"])
+def test_several_devices_give_the_one_device_result(package, tmp_path):
+    """Two members on four devices split both axes, and five rows do not divide by two. SegBot uses two hosts."""
+    arguments = command(package, tmp_path, "--members", 2, "--checkpoint-seconds", 999)
+    finish([*arguments, "--epochs", 3, "--out", tmp_path / "one"], env=devices(1))
+    many = [*arguments, "--epochs", 2, "--out", tmp_path / "many"]
+    if package is segbot:
+        with socket.create_server(("127.0.0.1", 0)) as free:
+            address = f"127.0.0.1:{free.getsockname()[1]}"
+        with start([*many, "--distributed", address, 2, 1], env=devices(2)) as second:
+            try:
+                finish([*many, "--distributed", address, 2, 0], env=devices(2))
+                assert second.wait(60) == 0
+            finally:
+                second.kill()
+    else:
+        finish(many, env=devices(4))
+    assert "resuming after 2 epochs" in finish([*many, "--epochs", 3], env=devices(1))
+    assert_close(losses(tmp_path / "many"), losses(tmp_path / "one"), 1e-4)
+    assert_close(package.load(tmp_path / "many").params, package.load(tmp_path / "one").params, 1e-4)
+
+
+def test_a_step_sharded_over_four_devices_lowers_for_accelerators():
+    script = """if True:
+        import jax, numpy, amrnn_jax, segbot_jax
+        from rnncore_jax.train import devices, step
+        from tests.support import case
+        for package in (segbot_jax, amrnn_jax):
+            params, batch = case(package, members=2)
+            mesh = devices.make_mesh(2)
+            state = jax.jit(step.init_state, static_argnums=1)(jax.tree.map(lambda x: numpy.stack([x, x]), params), params.config)
+            state, batch = devices.shard_state(state, mesh), devices.shard_batch(batch, mesh)
+            for platform in ("cuda", "tpu"):
+                exported = jax.export.export(devices.sharded_step(package.loss, params.config, mesh), platforms=[platform])(state, batch)
+                print(exported.nr_devices, state.step.addressable_data(0).size, len(batch[1]) // len(batch[1].addressable_data(0)))"""
+    result = python("-c", script, env=devices(4))
+    assert result.stdout == "4 1 2\n" * 4, result.stderr
+
+
+def test_a_closed_pipe_ends_quietly(tmp_path):
+    (tmp_path / "text").write_text("We left because it rained.")
+    with start(["-m", "segbot_jax", "segment", tmp_path / "text"], stdout=subprocess.PIPE) as process:
+        process.stdout.close()
+        assert (process.stderr.read(), process.wait()) == ("", 0)

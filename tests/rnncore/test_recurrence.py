@@ -1,0 +1,86 @@
+import re
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from rnncore_jax.nn.dropout import Dropout, drop
+from rnncore_jax.nn.embedding import Lookup
+from rnncore_jax.nn.gru import GRU
+from rnncore_jax.nn.noise import noise
+from rnncore_jax.nn.recurrence import Scan, recur
+from tests import oracles
+from tests.support import assert_close
+
+RNG = np.random.default_rng(0)
+X = jnp.asarray(RNG.normal(size=(3, 6, 4)), jnp.float32)
+MASK = jnp.asarray([[1, 1, 1, 1, 1, 1], [1, 1, 0, 1, 1, 0], [0, 0, 0, 0, 0, 0]], bool)
+
+
+def directions(after):
+    rng = np.random.default_rng(1)
+    shapes = [(3, 4, 5), (3, 5, 5), (3, 5), (3, 5) if after else None]
+    return tuple(GRU(*(shape and rng.uniform(-1, 1, shape).astype("f") for shape in shapes)) for _ in "fb")
+
+
+def objective(scan):
+    def total(grus, x, initial):
+        states = jnp.concatenate(recur(grus, x, MASK, scan, initial), -1)
+        return jnp.sum(jnp.sin(states * jnp.arange(1, 11))), states
+
+    return total
+
+
+@pytest.mark.parametrize("after", [False, True])
+def test_every_layout_has_the_plain_scans_states_and_gradients(after):
+    def run(layout):
+        return jax.jit(jax.grad(objective(Scan(layout, 4)), (0, 1, 2), has_aux=True))(
+            directions(after), X, X[:, 0, :1] * jnp.ones(5)
+        )
+
+    expected = run("plain")
+    for layout in ("split", "fused"):
+        assert_close(run(layout), expected, 1e-4)
+
+
+def test_a_gap_separates_texts_and_a_lookup_equals_its_expansion():
+    grus, lookup = directions(after=False), Lookup(X.reshape(18, 4), jnp.arange(18).reshape(3, 6))
+    states = np.concatenate(jax.jit(lambda g, x: recur(g, x, MASK, Scan()))(grus, lookup), -1)
+    for row, span in ((0, slice(0, 6)), (1, slice(0, 2)), (1, slice(3, 5))):
+        assert_close(states[row, span], oracles.bigru([oracles.float64(grus)], np.asarray(X[row, span])))
+    assert not states[~np.asarray(MASK)].any()
+
+
+def test_the_plain_scan_has_a_forward_mode():
+    def f(x):
+        return objective(Scan("plain"))(directions(True), x, None)[0]
+
+    forward, backward = jax.jit(lambda x: (jax.jvp(f, (x,), (x,))[1], jnp.vdot(jax.grad(f)(x), x)))(X)
+    assert_close(forward, backward, 1e-4)
+
+
+@pytest.mark.parametrize(("platform", "loops", "products"), [("cuda", 2, 1), ("tpu", 2, 1), ("cpu", 4, 3)])
+def test_an_accelerator_gets_one_product_a_step_for_both_directions(platform, loops, products):
+    gradient = jax.jit(jax.grad(objective(Scan("auto", 1)), has_aux=True))
+    text = jax.export.export(gradient, platforms=[platform])(directions(True), X, None).mlir_module()
+    bodies = [body for body in text.split("func.func") if re.match(r" private @closed_call", body)]
+    assert text.count("stablehlo.while") == loops
+    assert {body.count("dot_general %") for body in bodies} == {products}
+    assert not re.search("callback|infeed|outfeed|stablehlo.send", text)
+
+
+def test_noise_is_uniform_independent_and_blind_to_padding():
+    a, b, c = (
+        np.asarray(noise(jax.random.key(seed), name, (300, 300))) for seed, name in ((0, "a"), (0, "b"), (1, "a"))
+    )
+    assert np.abs(np.histogram(a, 10, (0, 1))[0] / a.size - 0.1).max() < 0.005
+    for other in (b, c, np.roll(a, 1, 0), np.roll(a, 1, 1), a.T):
+        assert abs(np.corrcoef(a.ravel(), other.ravel())[0, 1]) < 0.02
+    np.testing.assert_array_equal(noise(jax.random.key(0), "a", (7, 9)), a[:7, :9])
+
+
+def test_dropout_keeps_the_mean():
+    dropped = np.asarray(drop(jnp.ones((300, 300)), Dropout(jax.random.key(0), 0.25), "site"))
+    assert np.mean(dropped == 0) == pytest.approx(0.25, abs=0.01)
+    assert dropped.mean() == pytest.approx(1, abs=0.01)

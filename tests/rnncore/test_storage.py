@@ -1,0 +1,172 @@
+"""Run folders, checkpoints and model folders."""
+
+import errno
+import json
+import logging
+import os
+import shutil
+from pathlib import Path
+
+import filelock
+import jax
+import numpy as np
+import pytest
+
+import amrnn_jax as amrnn
+import segbot_jax as segbot
+from experiments import generated
+from rnncore_jax.train import checkpoint
+from tests.support import SMALL, assert_close, python
+
+CLAUSES = generated.clauses(40, 0)
+FIT = SMALL | {"checkpoint_seconds": 0}
+
+
+def tree(value, size=3):
+    return {"w": np.full(size, value, np.float32)}
+
+
+@pytest.fixture(scope="module")
+def finished(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("run")
+    segbot.fit(CLAUSES, out=folder, **FIT)
+    return folder
+
+
+@pytest.fixture
+def run(finished, tmp_path):
+    return shutil.copytree(finished, tmp_path / "run")
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("[!.]*") if path.is_file()}
+
+
+def test_more_epochs_continue_a_run_past_a_damaged_checkpoint(run, caplog, monkeypatch):
+    largest = max((run / "checkpoints/6").rglob("d/*"), key=lambda path: path.stat().st_size)
+    largest.write_bytes(largest.read_bytes()[:100])
+    monkeypatch.chdir(run.parent)
+    resumed = segbot.fit(CLAUSES, out="run", **FIT | {"epochs": 3})
+    assert "6 is damaged" in caplog.text
+    assert_close(resumed.params, segbot.fit(CLAUSES, **FIT | {"epochs": 3}).params, 0)
+    assert [json.loads(line)["epoch"] for line in (run / "metrics.jsonl").read_text().splitlines()] == [1, 2, 3]
+    assert sorted(path.name for path in (run / "checkpoints").iterdir()) == ["6", "9"]
+
+
+def test_another_run_is_refused_and_nothing_is_touched(run, tmp_path):
+    before = contents(run)
+    with pytest.raises(segbot.InputError, match="hidden 8, not 9"):
+        segbot.fit(CLAUSES, out=run, **FIT | {"hidden": 9})
+    with pytest.raises(segbot.InputError, match="other training data"):
+        segbot.fit(CLAUSES[1:], out=run, **FIT)
+    with pytest.raises(segbot.InputError, match="model segbot, not amrnn"):
+        amrnn.fit(generated.facts(1, 0), out=run)
+    with filelock.FileLock(run / ".lock"), pytest.raises(segbot.InputError, match="another run is using"):
+        segbot.fit(CLAUSES, out=run, **FIT)
+    with pytest.raises(segbot.InputError, match="holds run, which is not part of a run"):
+        segbot.fit(CLAUSES, out=tmp_path, **FIT)
+    with pytest.raises(segbot.InputError, match="already holds"):
+        segbot.load(run).save(run)
+    assert contents(run) == before
+
+
+def test_a_full_disk_leaves_the_last_checkpoint_whole(tmp_path):
+    """A limit on file size fails writes as a full disk does, and needs no privileges."""
+    checkpoint.save(tmp_path, 1, tree(1), {})
+    script = """if True:
+        import pathlib, resource, sys, numpy
+        from rnncore_jax.train import checkpoint
+        resource.setrlimit(resource.RLIMIT_FSIZE, (50_000, 50_000))
+        try:
+            checkpoint.save(pathlib.Path(sys.argv[1]), 2, {"w": numpy.random.rand(100_000)}, {})
+        except OSError as error:
+            print(error)"""
+    assert "cannot write a checkpoint; earlier ones are whole" in python("-c", script, tmp_path).stdout
+    assert_close(checkpoint.restore(tmp_path, tree(0))[0], tree(1))
+
+
+def test_a_failed_export_leaves_the_model_whole(run, monkeypatch):
+    def full(_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    before = contents(run)
+    monkeypatch.setattr(os, "fsync", full)
+    with pytest.raises(OSError, match="No space left"):
+        segbot.fit(CLAUSES, out=run, **FIT)
+    assert contents(run) == before
+    assert not list(run.glob(".*partial"))
+
+
+def test_a_save_is_whole_when_it_returns_and_an_older_step_is_really_saved(tmp_path):
+    checkpoint.save(tmp_path / "a", 5, tree(5), {"step": 5})
+    checkpoint.save(tmp_path / "a", 3, tree(3), {"step": 3})
+    (tmp_path / "a").rename(tmp_path / "b")  # A write still under way would be lost here.
+    restored, progress = checkpoint.restore(tmp_path / "b", tree(0))
+    assert (restored["w"].tolist(), progress) == ([3, 3, 3], {"step": 3})
+
+
+def test_a_wrong_shape_or_altered_progress_does_not_load(tmp_path):
+    checkpoint.save(tmp_path, 1, tree(1), {"step": 1})
+    with pytest.raises(segbot.InputError, match="shape"):
+        checkpoint.restore(tmp_path, tree(0, size=4))
+    metadata = tmp_path / "1/_CHECKPOINT_METADATA"
+    metadata.write_text(metadata.read_text().replace('step\\": 1', 'step\\": 2'))
+    with pytest.raises(segbot.InputError, match="checksum"):
+        checkpoint.restore(tmp_path, tree(0))
+
+
+def test_a_mistyped_path_is_not_created(tmp_path):
+    assert checkpoint.restore(tmp_path / "typo", tree(0)) is None
+    with pytest.raises(segbot.InputError, match="typo: no such folder"):
+        segbot.load(tmp_path / "typo")
+    assert not list(tmp_path.iterdir())
+
+
+def test_importing_and_saving_change_nothing_global(tmp_path):
+    script = """if True:
+        import logging, os, pathlib, sys, jax, numpy
+        before = dict(os.environ), dict(jax.config.values)
+        import amrnn_jax, segbot_jax
+        assert not {"torch", "flax.nnx", "orbax.checkpoint"} & set(sys.modules)
+        assert before == (dict(os.environ), {name: jax.config.values[name] for name in before[1]})
+        from rnncore_jax.train import checkpoint
+        checkpoint.save(pathlib.Path(sys.argv[1]), 1, {"w": numpy.ones(2)}, {})
+        print(logging.root.handlers, logging.root.level)"""
+    result = python("-c", script, tmp_path)
+    assert result.stdout == f"[] {logging.WARNING}\n", result.stderr
+
+
+@pytest.mark.parametrize(
+    ("name", "change", "message"),
+    [
+        ("model.json", lambda b: b.replace(b'"format": 1', b'"format": 2'), "format 2 is newer"),
+        ("model.json", lambda b: b[:50], r"model\.json: missing, truncated"),
+        ("model.json", lambda b: b.replace(b'"hidden": 8', b'"hidden": 9'), "do not match"),
+        ("model.json", lambda b: b.replace(b'"segbot"', b'"amrnn"'), "kind 'amrnn'"),
+        ("weights.safetensors", lambda b: b[:-9], r"weights\.safetensors: missing, truncated"),
+    ],
+)
+def test_a_damaged_model_is_named(run, name, change, message):
+    (run / name).write_bytes(change((run / name).read_bytes()))
+    with pytest.raises(segbot.InputError, match=message):
+        segbot.load(run)
+
+
+@pytest.mark.parametrize("package", [segbot, amrnn], ids=["segbot", "amrnn"])
+def test_format_1_still_opens_and_resumes(package, tmp_path, capsys):
+    """Never regenerate these folders. A new format adds folders beside them."""
+    saved = shutil.copytree(Path(__file__).parents[1] / "compatibility/format-1" / package.__name__, tmp_path / "saved")
+    expected, train = json.loads((saved / "expected.json").read_text()), package.read(saved / "train.jsonl")
+
+    def outputs(model):
+        if package is segbot:
+            return [one.probability for own in model.segment_many(train) for one in own]
+        return [p for answer in model.answer_many(train) for p in answer.probabilities]
+
+    old = package.load(saved / "run")
+    assert outputs(old) == pytest.approx(expected["outputs"], abs=1e-5)
+    for name in ("model.json", "weights.safetensors"):
+        (saved / "run" / name).unlink()
+    rebuilt = package.fit(train, train, out=saved / "run", **expected["settings"])
+    assert "resuming after 2 epochs" in capsys.readouterr().err
+    assert_close(jax.tree.leaves(rebuilt.params), jax.tree.leaves(old.params), 0)

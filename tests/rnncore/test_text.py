@@ -1,0 +1,130 @@
+import gzip
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from rnncore_jax.errors import InputError, require
+from rnncore_jax.text import files
+from rnncore_jax.text.buckets import Epochs
+from rnncore_jax.text.tokens import sentence_offsets, split_sentences, tokenize
+from rnncore_jax.text.vectors import read_vectors
+from rnncore_jax.text.vocabulary import Vocabulary
+from segbot_jax import Config
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("She said “don’t,” Bob's dog cannot.", "She said \" do n't , \" Bob 's dog can not ."),
+        ("Dr. Li (U.S.) paid $1,200.50... e.g. 3.5%!", "Dr. Li ( U.S. ) paid $ 1,200.50 ... e.g. 3.5 % !"),
+        ("See https://example.org/a?b=1, or a@b.org.", "See https://example.org/a?b=1 , or a@b.org ."),
+        ("cafe\u0301 👩‍👩‍👧 下雨", "cafe\u0301 👩‍👩‍👧 下 雨"),
+    ],
+)
+def test_tokens_follow_the_treebanks(text, expected):
+    assert tokenize(text)[0] == expected.split()
+
+
+def test_hyphens_follow_the_corpus():
+    assert tokenize("topic-based", split_hyphens=True)[0] == ["topic", "-", "based"]
+    assert tokenize("topic-based")[0] == ["topic-based"]
+
+
+@given(st.text(st.characters() | st.sampled_from(" \n.'A")))
+def test_tokens_cover_every_visible_character(text):
+    tokens, offsets = tokenize(text)
+    rest = list(text)
+    for token, offset in zip(tokens, offsets):
+        rest[offset : offset + len(token)] = " " * len(token)
+    assert not "".join(rest).strip()
+    assert offsets == sorted(set(offsets))
+    assert "".join("".join(split_sentences(text)).split()) == "".join(text.split())
+
+
+def test_sentences_end_at_blank_lines_but_not_at_wrapped_lines_or_block_edges():
+    assert split_sentences("Title\r\n \r\nWe left\r\nearly. It rained.") == ["Title", "We left\r\nearly.", "It rained."]
+    assert sentence_offsets("It rained all day. " * 3000) == list(range(0, 57000, 19))
+    assert sentence_offsets("word " * 20000) == [0]
+
+
+def test_hashed_ids_never_change():
+    """Saved models depend on them."""
+    assert Vocabulary(("<unk>", "rain")).encode(["Rain", "x9"], 4096).tolist() == [
+        [1, 166, 2324, 1119, 1527, 331],
+        [0, 2742, 3399, 796, 2351, 1263],
+    ]
+
+
+CLEAN = "the 1 2\nnew\u00a0york 3 4\n\u2028 5 6\n. . . 7 8\n"
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        CLEAN.encode(),
+        b"4 2\n" + CLEAN.replace("\n", " \n").encode(),
+        CLEAN.replace("\n", "\r\n\r\n").encode("utf-8-sig"),
+        CLEAN.strip().encode("utf-16"),
+        gzip.compress(CLEAN.encode()),
+    ],
+    ids=["glove", "word2vec", "windows", "utf-16", "gzip"],
+)
+def test_vector_files(tmp_path, content):
+    (tmp_path / "v").write_bytes(content)
+    found = read_vectors(tmp_path / "v").lookup(["The", "new\u00a0york", "\u2028", ". . .", "absent"])
+    np.testing.assert_array_equal(found, [[1, 2], [3, 4], [5, 6], [7, 8], [0, 0]])
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (b"a 1 2\nb 1\n", "v:2: expected a word and 2 numbers, found 1"),
+        (b"a 1 2\nb 1 2 3\n", "v:2: expected a word and 2 numbers, found 3"),
+        (b"a .1 .2\nb .1 .2 .3\n", "v:2: expected a word and 2 numbers, found 3"),
+        (b"a 1 2\nb 1 nan\n", "v:2: .* not finite"),
+        (b"a 1 2\nb 1 1e99\n", "v:2: .* not finite"),
+        (b"a 1 2\nb 1 x\n", "v:2: expected a word and 2 numbers"),
+        (b"3 2\na 1 2\n", "v:1: the header promises 3"),
+        (b"a 1 2\ncaf\xe9 1 2\n", "v:2: not UTF-8"),
+        (gzip.compress(b"a 1 2\n" * 99)[:-9], "gzip data is damaged"),
+        (b"", "no word vectors"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_bad_vector_files(tmp_path, content, message):
+    (tmp_path / "v").write_bytes(content)
+    with pytest.raises(InputError, match=message):
+        read_vectors(tmp_path / "v")
+
+
+def test_limits_on_lines_and_nesting(tmp_path, monkeypatch):
+    monkeypatch.setattr(files, "MAX_LINE", 100)
+    (tmp_path / "f").write_text("ok\n" + "x" * 101)
+    with pytest.raises(InputError, match="f:2: the line is longer than 100"):
+        list(files.read_lines(tmp_path / "f"))
+    with pytest.raises(InputError, match="f:7: JSON nested deeper"):
+        files.parse_json("[" * 100_000, "f", 7)
+    assert files.parse_json('"' + "[" * 100 + '"', "f") == "[" * 100
+
+
+def test_a_missing_extra_names_its_install_command():
+    with pytest.raises(InputError, match=r'pip install ".\[plots\]"'):
+        require("no_such_module", "plots")
+
+
+def test_an_epoch_has_every_example_once_and_no_batch_outgrows_its_shape():
+    examples = np.random.default_rng(0).integers(1, 50, 300).tolist()
+
+    def measure(group):
+        return {"rows": len(group), "longest": max(group), "total": sum(group)}
+
+    epochs = Epochs(examples, examples, measure, None, Config(batch_size=8, buckets=3))
+    plans = [epochs.plan(epoch) for epoch in range(40)]
+    assert len({tuple(sizes.values()) for plan in plans for _, sizes in plan}) == 3
+    assert len(set(map(len, plans))) > 1  # Some batch did have to be split.
+    assert plans[0] == epochs.plan(0) != plans[1]
+    for plan in plans:
+        assert sorted(one for group, _ in plan for one in group) == sorted(examples)
+        assert all(need <= sizes[name] for group, sizes in plan for name, need in measure(group).items())

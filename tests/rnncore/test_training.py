@@ -1,0 +1,150 @@
+import json
+import logging
+from functools import partial
+
+import jax
+import numpy as np
+import pytest
+
+import amrnn_jax as amrnn
+import segbot_jax as segbot
+from experiments import generated
+from rnncore_jax.nn.weights import select
+from rnncore_jax.train.devices import make_mesh, sharded_step
+from rnncore_jax.train.progress import Progress
+from rnncore_jax.train.step import init_state, train_step
+from segbot_jax import training
+from tests.support import SMALL, assert_close, case
+
+CLAUSES, FACTS = generated.clauses(40, 0), generated.facts(8, 0)
+
+
+@pytest.mark.parametrize(("package", "train"), [(segbot, CLAUSES), (amrnn, FACTS)], ids=["segbot", "amrnn"])
+def test_a_member_equals_its_lone_run_beside_one_that_diverges(package, train, caplog, capsys):
+    settings = SMALL | {"clip": 0.1, "learning_rate": 0.01, "dropout": 0.2, "l2": 1e-3}
+    sweep = {"learning_rate": [0.03, 1e30, 0.01], "dropout": [0.0, 0.1, 0.2], "l2": [0.0, 0.0, 1e-3], "quiet": False}
+    together = package.fit(train, train[:8], **settings | sweep)
+    alone = package.fit(train, train[:8], seed=2, **settings)
+    assert "member 1 diverged" in caplog.text
+    assert "| diverged" in capsys.readouterr().err
+    assert [member.seed for member in together.members] == [0, 2]
+    assert together.members[1].epoch == alone.members[0].epoch
+    assert_close(together.member(1).params, alone.params, 1e-4)
+
+
+def test_a_nan_loss_stops_with_the_cause():
+    with pytest.raises(segbot.InputError, match=r"NaN.*learning_rate"):
+        segbot.fit(CLAUSES, **SMALL | {"learning_rate": 1e30})
+
+
+def test_each_member_keeps_its_own_best_epoch_and_stops_alone():
+    config = segbot.Config(members=2, patience=2)
+    progress, improved = Progress.start(config), []
+    for scores in ([0.5, 0.1], [0.4, 0.2], [0.4, 0.3], [0.9, 0.3], [0.9, 0.2]):
+        assert not progress.finished(config)
+        progress.losses = [[1.0, 1.0]]
+        improved.append(progress.close_epoch(scores, [True, True], config).tolist())
+    assert improved == [[True, True], [False, True], [False, True], [False, False], [False, False]]
+    assert progress.finished(config)
+
+
+def test_one_compilation_per_bucket_and_none_in_later_epochs(monkeypatch, caplog, tmp_path):
+    traces = []
+    monkeypatch.setattr(training, "loss", lambda *a, **k: traces.append(a[1].indices.shape) or segbot.loss(*a, **k))
+    close = Progress.close_epoch
+    monkeypatch.setattr(Progress, "close_epoch", lambda *a: logging.warning("epoch over") or close(*a))
+    with jax.log_compiles():
+        model = segbot.fit(CLAUSES, CLAUSES[:8], out=tmp_path, **SMALL | {"buckets": 2, "epochs": 4})
+    before, *later = caplog.text.split("epoch over")
+    assert len(traces) == len(set(traces)) == 2
+    assert "Compiling" in before
+    assert not any("Compiling" in part for part in later[:3])
+    scores = [json.loads(line)["dev"][0] for line in (tmp_path / "metrics.jsonl").read_text().splitlines()]
+    assert model.evaluate(CLAUSES[:8])["f1"] == max(scores) == model.members[0].score
+
+
+@pytest.mark.parametrize("package", [segbot, amrnn], ids=["segbot", "amrnn"])
+@pytest.mark.parametrize("platform", ["cuda", "tpu"])
+def test_the_step_and_prediction_lower_for_accelerators(package, platform):
+    params, batch = case(package, members=2, precision="bfloat16", dropout=0.1)
+    state = jax.eval_shape(partial(init_state, config=params.config), jax.tree.map(lambda x: np.stack([x, x]), params))
+    step = sharded_step(package.loss, params.config, make_mesh(2))
+    predict = segbot.decode if package is segbot else amrnn.forward
+    for exported in (
+        jax.export.export(step, platforms=[platform])(state, batch),
+        jax.export.export(predict, platforms=[platform])(params, batch),
+    ):
+        assert exported.platforms == (platform,)
+        assert "stablehlo.while" in exported.mlir_module()
+        assert "callback" not in exported.mlir_module()
+
+
+@pytest.mark.parametrize("package", [segbot, amrnn], ids=["segbot", "amrnn"])
+def test_bfloat16_computes_nearly_the_same_with_float32_weights(package):
+    params, batch = case(package)
+    gradient = jax.jit(jax.value_and_grad(package.loss))
+    low, grads = gradient(params.replace(config=params.config.replace(precision="bfloat16")), batch)
+    assert 0 < abs(low - gradient(params, batch)[0]) < 0.05
+    assert {str(leaf.dtype) for leaf in (low, *jax.tree.leaves(grads))} == {"float32"}
+
+
+def test_frozen_vectors_are_held_once_and_trained_ones_move(tmp_path):
+    (tmp_path / "v.txt").write_text("pump 1 0\nbecause 0 1\nunseen 1 1\n")
+    config, (batch, *_) = segbot.prepare(CLAUSES, segbot.Config(vectors=tmp_path / "v.txt", hashes=0, members=8))
+    members = jax.eval_shape(jax.vmap(lambda key: segbot.init(key, config)), jax.random.split(jax.random.key(0), 8))
+    state = jax.eval_shape(partial(init_state, config=config), members)
+    assert (
+        jax.tree.leaves(jax.eval_shape(partial(train_step, segbot.loss, config), state, batch)[0].params.embedding)
+        == []
+    )
+    assert {(1, 0), (0, 1)} & set(map(tuple, batch.tokens.vectors))
+
+    segbot.fit(CLAUSES, vectors=tmp_path / "v.txt", fine_tune=True, out=tmp_path / "run", **SMALL)
+    (tmp_path / "v.txt").unlink()
+    model = segbot.load((tmp_path / "run").rename(tmp_path / "moved"))
+    offsets = model.params.embedding.offsets[0]
+    assert offsets[model.featurizer.vocabulary.find("because")].all()
+    assert not offsets[0].any()
+    assert model.featurizer.source.lookup(["unseen"]).tolist() == [[1, 1]]
+
+
+def test_stacking_keeps_each_models_function_though_vocabularies_differ(segmenter):
+    other = segbot.fit([segbot.Document.from_segments("", ["Zebras graze", "while we wait"])], **SMALL | {"window": 32})
+    both, text = segbot.stack([segmenter, other]), "Zebras graze because the pump stopped."
+    assert both.member(0).segment(text) == segmenter.segment(text)
+    assert both.member(1).segment(text) == other.segment(text)
+    assert max(segment.disagreement for segment in both.segment(text)) > 0
+    with pytest.raises(segbot.InputError, match="no member 2"):
+        both.member(2)
+    with pytest.raises(segbot.InputError, match=r"model 1 has hidden 64, but model 0 8"):
+        segbot.stack([segmenter, segbot.load()])
+
+
+def test_init_from_starts_every_member_from_the_model_and_adds_new_words(reader):
+    start, new = reader.member(1), amrnn.Question("", "a yak naps .", "who naps ?", ["yak", "fox"], [0])
+    model = amrnn.fit([new], init_from=start, members=2, learning_rate=1e-12, epochs=1, quiet=True)
+    assert model.featurizer.vocabulary.find("yak") > 0
+    assert_close(select(model.params.story, 1), select(start.params.story, 0))
+    with pytest.raises(amrnn.InputError, match="hidden comes from the model in init_from"):
+        amrnn.fit([new], init_from=start, hidden=9)
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"hidden": 0}, "hidden must be at least 1"),
+        ({"hidden": 2.5}, "hidden must be a whole number"),
+        ({"dropout": 1.0}, "dropout must be below 1"),
+        ({"learning_rate": float("nan")}, "learning_rate must be at least"),
+        ({"learning_rate": [0.1, 0.2], "members": 3}, "2 values for 3 members"),
+        ({"precision": "half"}, "one of float32, bfloat16"),
+        ({"hiden": 3}, "unknown setting 'hiden'"),
+        ({"preset": "best"}, "unknown preset"),
+        ({"fine_tune": True}, "needs vectors or an encoder"),
+        ({"vectors": "a", "encoder": "b"}, "not both"),
+        ({"tensorboard": True}, "need an out folder"),
+    ],
+)
+def test_impossible_settings(settings, message):
+    with pytest.raises(segbot.InputError, match=message):
+        segbot.fit(CLAUSES, **settings)

@@ -1,0 +1,66 @@
+"""One small file in each format. Those of one model all say the same thing."""
+
+import json
+
+
+def conllu(opening, inside="_"):
+    rows = [
+        ("1", "We", opening),
+        ("2", "left", inside),
+        ("3", "as", opening),
+        ("4", "rain", inside),
+        ("5", "fell", inside),
+    ]
+    return (
+        "# newdoc id = doc\n"
+        + "".join(f"{n}\t{word}\t_\t_\t_\t_\t_\t_\t_\t{label}\n" for n, word, label in rows)
+        + "\n"
+    )
+
+
+SEGMENTS = {
+    "doc.conllu": conllu("BeginSeg=Yes"),
+    "doc.tok": conllu("Seg=B-seg", "Seg=O"),
+    "doc.gum.conllu": conllu("Discourse=joint:1->2|MSeg=a-b", "MSeg=B-seg"),
+    "doc.jsonl": '{"id": "doc", "segments": ["We left ", "as rain fell"]}\n',
+    "doc.edus": "We left\nas rain fell <P>\n",
+    "doc.dis": "( Root (span 1 2)\n ( Nucleus (leaf 1) (text _!We left_!) )\n ( Satellite (leaf 2) (text _!as rain fell_!) )\n)\n",
+    "doc.rs4": '<?xml version="1.0" encoding="UTF-8"?>\n<rst><body>\n<segment id="1">We left</segment>\n<segment id="2">as rain fell</segment>\n</body></rst>\n',
+    "choi.ref": "==========\nA .\nB .\n==========\n==========\nC .\n==========\n",
+    "wiki": "========,1,preface.\nA .\nB .\n========,2,Title.\n***LIST***.\nC .\n",
+}
+
+_RECORD = {"story": "A fox hid, then ran.", "question": "Who hid?", "choices": ["an owl", "fox 1", "a hen", "no one"]}
+QUESTIONS = {
+    "tpo": "SENTENCE A fox hid,  then ran.\nQUESTION Who hid?\nOPTION an owl 0\nOPTION fox 1 1\nOPTION a hen 0\nOPTION no one 0\n",
+    "qa.jsonl": json.dumps(_RECORD | {"answer": 1}) + "\n",
+    "qa.json": json.dumps([_RECORD | {"answer": "B"}], indent=1) + "\n",
+    "dream.json": json.dumps(
+        [[[_RECORD["story"]], [{"question": "Who hid?", "choice": _RECORD["choices"], "answer": "fox 1"}], "1-1"]],
+        indent=1,
+    ),
+    "qa.csv": 'story,question,A,B,C,D,answer\n"A fox hid, then ran.",Who hid?,an owl,fox 1,a hen,no one,1\n',
+    "excel.csv": "My quiz;;\n;;\nStory;QUESTION;Option 1;Option 2;Option 3;Option 4;Option 5;Answer\nA fox hid, then ran.;Who hid?;an owl;fox 1;a hen;no one;;b\n",
+    "qa.tsv": "answer\tquestion\tstory\tchoice_1\tchoice_0\tchoice_2\tchoice_3\n1\tWho hid?\tA fox hid, then ran.\tfox 1\tan owl\ta hen\tno one\n",
+    "mc500.dev.tsv": "mc500.dev.0\tAuthor\tA fox hid,\\newlinethen ran."
+    + "\tone: Who hid?\tan owl\tfox 1\ta hen\tno one" * 4
+    + "\n",
+}
+
+SAVED_AS = {
+    "clean": str.encode,
+    "bom-crlf": lambda text: text.replace("\n", "\r\n").encode("utf-8-sig"),
+    "utf-16": lambda text: text.encode("utf-16"),
+    "utf-16-without-bom": lambda text: text.encode("utf-16-be"),
+    "blank-lines-and-spaces": lambda text: ("\n" + text.replace("\n", "  \n\n")).encode(),
+    "no-final-newline": lambda text: text.rstrip().encode(),
+}
+
+
+def save(folder, name, content):
+    """In a folder as a person might keep it."""
+    folder = folder / "mes données"
+    folder.mkdir()
+    (folder / ".DS_Store").write_bytes(b"\0\1")
+    (folder / name.upper()).write_bytes(content)
+    return folder

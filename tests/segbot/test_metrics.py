@@ -1,0 +1,50 @@
+from itertools import accumulate
+
+import pytest
+import segeval
+from hypothesis import given
+from hypothesis import strategies as st
+
+import segbot_jax as segbot
+from segbot_jax import metrics
+from segbot_jax.windows import Cut
+
+
+@given(st.lists(st.integers(1, 12), min_size=3, max_size=8), st.data())
+def test_pk_and_window_diff_equal_segevals(gold, data):
+    units = sum(gold)
+    starts = sorted({0} | data.draw(st.sets(st.integers(0, units - 1))))
+    masses = [end - start for start, end in zip(starts, [*starts[1:], units])]
+    expected = [float(metric(masses, gold)) for metric in (segeval.pk, segeval.window_diff)]
+    assert metrics.window_errors(list(accumulate(gold[:-1], initial=0)), starts, units) == pytest.approx(expected)
+
+
+def test_scores_by_hand():
+    document = segbot.Document("", list("abcdefgh"), starts=[0, 2, 4, 6], sentences=[0, 4])
+    cuts = [Cut(2, 0.95, 0), Cut(4, 0.95, 0), Cut(5, 0.55, 0), Cut(7, 0.55, 0), Cut(8, 0.95, 0)]
+    scores = metrics.summarize([document], [cuts], [[[0, 2, 4, 6]], [[0, 4]]], "f1")
+    expected = {
+        "precision": 3 / 5,
+        "recall": 3 / 4,
+        "f1": 2 / 3,
+        "inner_f1": 2 / 5,
+        "calibration_error": (0.15 + 1.1) / 5,
+    }
+    assert {name: scores[name] for name in expected} == pytest.approx(expected)
+    assert scores["members"]["scores"] == pytest.approx([1, 2 / 3])
+    assert scores["members"]["deviation"] == pytest.approx(2**0.5 / 6)
+    assert scores["baselines"] == pytest.approx({"sentence_starts": 2 / 3})
+
+
+def test_the_interval_resamples_documents():
+    documents = [segbot.Document("", list("ab"), [0, 1])] * 100
+    cuts = [[Cut(1, 1, 0), Cut(2, 1, 0)], [Cut(2, 1, 0)]] * 50
+    share = [0.5 + sign * 1.96 * 0.05 for sign in (-1, 1)]
+    interval = metrics.summarize(documents, cuts, [metrics.starts_of(cuts)], "f1")["interval"]
+    assert interval == pytest.approx([2 * (1 + p) / (3 + p) for p in share], abs=0.005)
+
+
+@pytest.mark.parametrize(("name", "expected"), [("eng.dep.scidtb", 0.557), ("deu.rst.pcc", 0.840)])
+def test_sentence_starts_alone_score_the_known_figures(data, name, expected):
+    documents = segbot.read(data / f"disrpt2023/{name}/{name}_test.conllu")
+    assert metrics.score(documents, [one.sentences for one in documents])["f1"] == pytest.approx(expected, abs=5e-4)

@@ -1,0 +1,124 @@
+import itertools
+import json
+
+import jax
+import numpy as np
+import pytest
+
+import segbot_jax as segbot
+from rnncore_jax.nn.embedding import Tokens
+from rnncore_jax.nn.weights import select
+from segbot_jax import model
+from segbot_jax.decoding import decode_together
+from tests import oracles
+from tests.support import EXACT, assert_close, case, random_params
+
+
+def words_of(params, batch, row):
+    return params.embedding.table[batch.tokens.ids[batch.indices[row, batch.mask[row]], 0]]
+
+
+@pytest.mark.parametrize("layers", [1, 2])
+def test_paper_preset_equals_the_equations(layers):
+    params, batch = case(segbot, "paper", layers=layers, l2=0.01)
+    exact, found = oracles.float64(params), np.exp(segbot.log_probabilities(params, batch))
+    expected_loss = 0.01 / 2 * sum((leaf**2).sum() for leaf in jax.tree.leaves(exact))
+    for row, padded_ends in enumerate(batch.ends):
+        ends, xs = padded_ends[padded_ends >= 0], words_of(exact, batch, row)
+        distributions = oracles.segbot_distributions(exact, xs, [0, *(ends[:-1] + 1)])
+        assert_close(found[row, : len(ends), : len(xs)], distributions)
+        expected_loss -= np.log(distributions[np.arange(len(ends)), ends]).sum()
+    assert_close(jax.jit(segbot.loss)(params, batch), expected_loss)
+
+
+def test_an_ensemble_decodes_greedily_on_its_mean_distribution():
+    params, batch = case(segbot, "paper")
+    members = jax.tree.map(lambda *x: 3 * np.stack(x), params, random_params(segbot, params.config, 1))
+    decoded = jax.device_get(jax.jit(decode_together)(members, batch))
+    exact = [oracles.float64(select(members, i)) for i in range(2)]
+    for row, count in enumerate(batch.mask.sum(1)):
+        starts = [0]
+        while starts[-1] < count:
+            each = np.array([oracles.segbot_distributions(one, words_of(one, batch, row), starts)[-1] for one in exact])
+            end = each.mean(0).argmax()
+            assert_close(
+                [decoded.probability[row, end], decoded.disagreement[row, end]],
+                [each[:, end].mean(), each[:, end].std()],
+            )
+            starts.append(end + 1)
+        assert np.flatnonzero(decoded.ends[row]).tolist() == [start - 1 for start in starts[1:]]
+
+
+@pytest.mark.parametrize("preset", ["paper", "pytorch", "default"])
+def test_all_segmentations_sum_to_one(preset):
+    cuts = [inner for count in range(5) for inner in itertools.combinations(range(1, 5), count)]
+    documents = [segbot.Document("", list("abcde"), [0, *inner], [0]) for inner in cuts]
+    config, (batch,) = segbot.prepare(documents, segbot.Config.preset(preset, **EXACT))
+    log_p = np.asarray(segbot.log_probabilities(random_params(segbot, config), batch), float)
+    assert np.exp(np.sum(log_p, (1, 2), where=np.arange(5) == batch.ends[..., None])).sum() == pytest.approx(
+        1, abs=1e-5
+    )
+
+
+def test_pytorch_preset_reproduces_the_authors_model(data, tmp_path):
+    (tmp_path / "words").write_text("\n".join(f"w{i}" for i in range(30)))
+    cases = list(map(json.loads, (data / "segbot-pytorch/expected.jsonl").read_text().splitlines()))
+    assert len(cases) == 10
+    for one in cases:
+        weights, normalize = data / "segbot-pytorch/weights.safetensors", one["normalize_inputs"]
+        imported = segbot.import_torch(weights, tmp_path / "words", normalize_inputs=normalize)
+        assert [segment.end - 1 for segment in imported.segment([f"w{i}" for i in one["ids"]])] == one["greedy_ends"]
+
+        def batch(ends, ids=one["ids"]):
+            def pad(values, fill):
+                return np.array([[*values, *[fill] * (32 - len(values))]])
+
+            tokens = Tokens(np.arange(1, 31)[:, None], np.zeros((30, 0), "f"))
+            return model.Batch(
+                tokens, pad(ids, 0), pad([True] * len(ids), False), pad(ends, -1), pad(range(len(ends)), -1)
+            )
+
+        params = select(imported.params, 0)
+        found = np.exp(segbot.log_probabilities(params, batch(one["greedy_ends"])))[0]
+        assert_close(found[: len(one["greedy_ends"]), : len(one["ids"])], np.array(one["greedy_probabilities"]))
+        assert_close(segbot.loss(params, batch(one["gold_ends"])), one["mean_loss"])
+
+
+def test_padding_and_empty_rows_change_neither_loss_nor_gradient():
+    params, batch = case(segbot, "pytorch", normalize_inputs=True, pointer="hazard")
+    index, mask = (np.pad(x, ((0, 2), (0, 3))) for x in (batch.indices, batch.mask))
+    ends, slots = (np.pad(x, ((0, 2), (0, 0)), constant_values=-1) for x in (batch.ends, batch.slots))
+    gradient = jax.jit(jax.value_and_grad(segbot.loss))
+    assert_close(
+        gradient(params, model.Batch(batch.tokens, np.where(mask, index, 3), mask, ends, slots)),
+        gradient(params, batch),
+    )
+    nothing = batch._replace(mask=0 * batch.mask > 0, ends=0 * batch.ends - 1, slots=0 * batch.slots - 1)
+    assert_close(gradient(params, nothing), jax.tree.map(np.zeros_like, gradient(params, batch)))
+
+
+def test_a_pointer_in_parts_equals_the_whole(monkeypatch):
+    params, batch = case(segbot)
+    whole = jax.jit(jax.value_and_grad(segbot.loss))(params, batch)
+    monkeypatch.setattr(model, "_POINTER_ELEMENTS", 5 * 11 * 5)
+    in_parts = jax.jit(jax.value_and_grad(segbot.loss)).trace(
+        params.replace(config=params.config.replace(seed=1)), batch
+    )
+    assert "remat" in str(in_parts.jaxpr) or "checkpoint" in str(in_parts.jaxpr)
+    found = in_parts.lower().compile()(params.replace(config=params.config.replace(seed=1)), batch)
+    assert_close(jax.tree.leaves(found), jax.tree.leaves(whole))
+
+
+def test_the_pointers_memory_is_bounded_on_a_4000_token_document():
+    document = segbot.Document("long", [str(i % 50) for i in range(4000)], range(0, 4000, 8), [0])
+    config, (batch,) = segbot.prepare([document], segbot.Config.preset("paper"))
+    compiled = jax.jit(jax.grad(segbot.loss)).lower(random_params(segbot, config), batch).compile()
+    assert batch.indices.shape == (1, 4000)
+    assert (
+        compiled.memory_analysis().temp_size_in_bytes < 500 * 4000 * config.hidden * 4 / 2
+    )  # Half of one whole tensor.
+
+
+def test_an_id_out_of_range_is_not_silently_clamped():
+    params, batch = case(segbot)
+    assert np.isnan(segbot.loss(params, batch._replace(tokens=batch.tokens._replace(ids=batch.tokens.ids + 10**6))))

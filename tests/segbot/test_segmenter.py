@@ -1,0 +1,163 @@
+import dataclasses
+import itertools
+import random
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import segbot_jax as segbot
+from experiments import generated
+from experiments.bundled_model import raw_text_f1
+from experiments.corpora import gum_files
+from segbot_jax.batching import encode_corpus, examples
+from segbot_jax.segmenter import BUNDLED
+from segbot_jax.topics import sentence_vectors
+from tests.support import SMALL
+
+AWKWARD = [
+    "",
+    " \r\n\t",
+    "Oak",
+    "\n\n If you can, call.  \n",
+    "... !!!",
+    "x" * 5000,
+    "因为下雨，我们离开了。",
+    "\ud83d\0 \u0301",
+]
+
+
+@pytest.fixture(scope="module")
+def bundled():
+    return segbot.load()
+
+
+def cuts(segments):
+    return [one.end for one in segments]
+
+
+def test_the_bundled_model_cuts_clauses_whatever_the_quotes(bundled):
+    assert [one.text for one in bundled.segment("Although it rained, we left.")] == ["Although it rained, ", "we left."]
+    curly, straight = "He wrote “I can’t come” because he’s ill.", "He wrote \"I can't come\" because he's ill."
+    assert cuts(bundled.segment(curly)) == cuts(bundled.segment(straight))
+    assert sum(path.stat().st_size for path in BUNDLED.iterdir()) < 8_000_000
+
+
+def test_the_bundled_model_keeps_its_scores(bundled, data):
+    files = gum_files("test", data)
+    f1 = bundled.evaluate(segbot.read(files))["f1"]
+    assert f1 >= 0.88
+    assert raw_text_f1(bundled, files) >= f1 - 0.02
+
+
+def check_joins_and_batches(model, texts):
+    for text, together in zip(texts, model.segment_many(texts), strict=True):
+        alone = model.segment(text)
+        assert "".join(one.text for one in alone) == text
+        assert all(one.text == text[one.start : one.end] != "" for one in alone)
+        assert cuts(together) == cuts(alone)
+        assert [one.probability for one in together] == pytest.approx([one.probability for one in alone], abs=1e-5)
+
+
+def test_awkward_texts_join_back_alone_and_in_a_batch(bundled):
+    check_joins_and_batches(bundled, AWKWARD)
+
+
+@settings(max_examples=60)
+@given(st.lists(st.text(st.characters() | st.sampled_from(" \n.,"), max_size=30), max_size=4))
+def test_any_text_joins_back_alone_and_in_a_batch(segmenter, texts):
+    check_joins_and_batches(segmenter, texts)
+
+
+def test_a_stream_is_read_lazily(segmenter):
+    first = next(segmenter.segment_stream(itertools.repeat("Our train stopped when the pump stopped." + " " * 50_000)))
+    assert first[0].text == "Our train stopped "
+
+
+def test_windows_leave_no_boundary_at_a_seam(segmenter):
+    rng, clauses = random.Random(0), [text for one in generated.clauses(80, 5) for text in one.texts[1:-1]]
+    parts = ["The pump stopped", *rng.choices(clauses, k=150)]
+    long = dataclasses.replace(segbot.Document.from_segments("", parts), sentences=[0])
+    assert len(long.units) > 20 * segmenter.config.window
+    assert [one.start for one in segmenter.segment(long)] == list(long.starts)
+    assert cuts(segmenter.segment(["the"] * 200)) == [200]
+
+
+@settings(max_examples=150)
+@given(st.integers(1, 150), st.integers(1, 50), st.integers(0, 12), st.sets(st.integers(0, 149), max_size=4))
+def test_the_maximum_always_holds_and_the_minimum_wherever_it_can(segmenter, count, least, slack, sentences):
+    words = list(
+        itertools.islice(itertools.cycle(["the", "pump", "stopped", "when", "our", "train", "was", "late"]), count)
+    )
+    document = segbot.Document("", words, sentences=sorted(start for start in sentences if start < count))
+    lengths = [one.end - one.start for one in segmenter.segment(document, min_units=least, max_units=least + slack)]
+    possible = any(k * least <= count <= k * (least + slack) for k in range(1, count + 1))
+    assert sum(lengths) == count
+    assert max(lengths) <= least + slack
+    assert sum(length < least for length in lengths) == (not possible)
+
+
+def test_long_documents_are_trained_on_in_windows_cut_at_gold_boundaries(segmenter):
+    document = segbot.Document("", ["a"] * 30, [0, 3, 7, 10, 25], [0])
+    found = examples(encode_corpus([document], segmenter.featurizer, segmenter.config), window=8)
+    assert [(len(one.rows), one.ends) for one in found] == [(7, [2, 6]), (3, [2]), (8, [7]), (5, [4])]
+
+
+def test_a_model_cuts_raw_text_the_way_its_corpus_was_cut():
+    words = ["It", "is", "well", "-", "known", ".", "We", "left", "."]
+    by_document, by_sentence = (
+        segbot.prepare([segbot.Document("", words, [0, 6], given)])[0] for given in (None, [0, 6])
+    )
+    assert (by_document.split_sentences, by_sentence.split_sentences, by_sentence.split_hyphens) == (False, True, True)
+
+
+def topical(seed, count):
+    """Every topic has words of its own that occur nowhere else, so there is nothing to memorise."""
+    rng, documents = random.Random(seed), []
+    for _ in range(count):
+        topics = [["".join(rng.choices("abcdefghij", k=5)) for _ in range(6)] for _ in range(4)]
+        texts = [
+            " ".join(f"The {' '.join(rng.sample(words, 4))}." for _ in range(rng.randint(2, 5))) for words in topics
+        ]
+        documents.append(segbot.Document.from_segments("", texts))
+    return documents
+
+
+def test_topics_generalise_to_unseen_words_and_split_raw_text():
+    model, test = segbot.fit(topical(0, 64), level="topic", **SMALL | {"epochs": 10}), topical(1, 8)
+    assert model.evaluate(test)["pk"] < 0.05
+    assert [one.text.strip() for one in model.segment(" ".join(test[0].texts))] == list(test[0].texts)
+    with pytest.raises(segbot.InputError, match="level edu, but the model's level is topic"):
+        model.evaluate([segbot.Document("words", ["a"])])
+
+
+def test_a_sentence_vector_is_the_mean_of_its_words(bundled):
+    expected = bundled.featurizer.source.lookup(["rain", "fell"]).mean(0)
+    np.testing.assert_allclose(sentence_vectors(bundled.featurizer, ["rain fell"], cache=False)[0], expected)
+
+
+def test_vectors_of_your_own_are_what_the_model_reads():
+    def document(seed):
+        marks = np.random.default_rng(seed).random(8) < 0.4
+        return segbot.Document(
+            "mine", ["w"] * 8, sorted({0, *np.flatnonzero(marks)}), [0], vectors=np.eye(2)[marks * 1]
+        )
+
+    model = segbot.fit(map(document, range(64)), **SMALL | {"epochs": 15, "hashes": 0, "dropout": 0.0})
+    assert model.evaluate(map(document, range(64, 72)))["f1"] > 0.95
+    with pytest.raises(segbot.InputError, match="needs vectors of your own"):
+        model.segment("w w")
+    with pytest.raises(segbot.InputError, match=r"mine: expected vectors of shape \(8, 2\)"):
+        model.segment(dataclasses.replace(document(0), vectors=np.ones((7, 2))))
+
+
+def test_bad_arguments(segmenter):
+    with pytest.raises(segbot.InputError, match="min_units"):
+        segmenter.segment("a", min_units=3, max_units=2)
+    with pytest.raises(segbot.InputError, match="for one string, call segment"):
+        segmenter.segment_many("abc")
+    with pytest.raises(segbot.InputError, match="not bytes"):
+        segmenter.segment(b"abc")
+    with pytest.raises(segbot.InputError, match="starts must rise"):
+        segbot.Document("", ["a", "b"], [0, 2])

@@ -1,0 +1,56 @@
+"""Helpers that several test files use."""
+
+import subprocess
+import sys
+
+import jax
+import numpy as np
+
+import amrnn_jax as amrnn
+import segbot_jax as segbot
+from rnncore_jax.nn.weights import named
+
+SMALL = {"hidden": 8, "embedding_size": 8, "hashes": 32, "buckets": 1, "batch_size": 16, "epochs": 2, "quiet": True}
+SMALL |= {"learning_rate": 0.03, "dropout": 0.1, "word_dropout": 0.05}
+EXACT = {"hidden": 5, "embedding_size": 6, "buckets": 1, "dropout": 0.0, "word_dropout": 0.0}
+
+DOCUMENTS = [
+    segbot.Document(
+        "a", ["Although", "it", "rained", ",", "we", "left", "because", "the", "bus", "came", "."], [0, 4, 6], [0]
+    ),
+    segbot.Document("b", ["Stop"], [0], [0]),
+    segbot.Document("c", ["We", "left", ",", "and", "it", "rained", "."], [0, 3], [0]),
+    segbot.Document("d", ["the", "bus", "came"], [0, 1, 2], [0]),
+]
+_STORY = "The fox hid a key. The owl saw it. Then rain fell all day."
+QUESTIONS = [
+    amrnn.Question("a", _STORY, "Who hid it?", ["the fox", "an old owl", "rain"], [0]),
+    amrnn.Question("b", "A hen sang.", "What did the hen do?", ["sang", "hid a key", "fell", "it sang"], [0, 3]),
+    amrnn.Question("c", _STORY, "What fell?", ["a key", "rain"], [1]),
+]
+
+
+def random_params(package, config, seed=0):
+    """Every weight, biases included, drawn well away from zero."""
+    rng, shapes = np.random.default_rng(seed), jax.eval_shape(lambda: package.init(jax.random.key(0), config))
+    return jax.tree.map(lambda leaf: rng.uniform(-0.6, 0.6, leaf.shape).astype(np.float32), shapes)
+
+
+def case(package, preset="default", **settings):
+    """Random weights and one ragged batch."""
+    examples = DOCUMENTS if package is segbot else QUESTIONS
+    config, (batch,) = package.prepare(examples, package.Config.preset(preset, **EXACT | settings))
+    return random_params(package, config), batch
+
+
+def assert_close(actual, expected, tolerance=1e-5):
+    actual, expected = named(actual), named(expected)
+    assert actual.keys() == expected.keys()
+    for name, value in expected.items():
+        np.testing.assert_allclose(actual[name], value, atol=tolerance, rtol=tolerance, err_msg=name, equal_nan=False)
+
+
+def python(*arguments, **options):
+    """Run a new interpreter to its end."""
+    command = [sys.executable, *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, timeout=300, **options)

@@ -1,0 +1,143 @@
+"""Both command lines, in this process."""
+
+import io
+import json
+import sys
+
+import numpy as np
+import pytest
+from safetensors.numpy import save_file
+
+import amrnn_jax as amrnn
+import segbot_jax as segbot
+from amrnn_jax.cli import main as amrnn_main
+from rnncore_jax.nn.weights import select
+from segbot_jax.cli import main as segbot_main
+from tests import samples
+from tests.support import QUESTIONS, assert_close, random_params
+
+HOSTILE = "Use <script>alert(1)</script> and [bold]x[/bold] \x1b[2J if you test."
+
+
+@pytest.fixture
+def run(capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name, text in (samples.SEGMENTS | samples.QUESTIONS).items():
+        (tmp_path / name).write_text(text)
+
+    def run(command, status=0, stdin=""):
+        monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(stdin.encode())))
+        program, *arguments = command.split()
+        try:
+            found = {"segbot": segbot_main, "amrnn": amrnn_main}[program](arguments)
+        except SystemExit as stop:
+            found = stop.code
+        out, err = capsys.readouterr()
+        assert found == status, err
+        return err if status else out
+
+    return run
+
+
+def test_segbot_from_training_to_every_output(run, tmp_path):
+    flags = "--preset paper --hidden 8 --epochs 25 --patience 25 --learning-rate 0.03 0.02 --dropout 0 --word-dropout 0"
+    assert run(f"segbot train --train doc.conllu --dev doc.conllu --out m {flags} --tensorboard --profile") == ""
+    assert (segbot.load("m").config.reset, segbot.load("m").config.hidden) == ("before", 8)
+    assert list(tmp_path.glob("m/tensorboard/events.*")) and list(tmp_path.glob("m/profile/**/*.xplane.pb"))
+    assert [len(axes.lines) for axes in segbot.plot_training("m").axes] == [2, 2]
+    assert json.loads(run("segbot evaluate doc.conllu --model m --json"))["f1"] == 1
+    assert "mean of 2 members" in run("segbot evaluate doc.conllu --model m")
+    assert run("segbot segment doc.tok --model m --format conllu") == samples.SEGMENTS["doc.tok"]
+    assert run("segbot segment --model m", stdin="We left\r\nas rain fell\n") == "We left\nas rain fell\n"
+    assert run("segbot segment doc.edus --model m --max-units 1").split("\n") == [
+        *["We", "left", "as", "rain", "fell"],
+        "",
+    ]
+    record = json.loads(run("segbot segment doc.conllu --model m --format jsonl"))
+    assert [(one["start"], one["end"], one["text"]) for one in record["segments"]] == [
+        (0, 8, "We left "),
+        (8, 20, "as rain fell"),
+    ]
+    assert "disagreement" in record["segments"][0]
+    run("segbot stack m m --member 3 --out one")
+    assert_close(segbot.load("one").params, segbot.load("m").member(1).params, 0)
+
+
+def test_amrnn_outputs(run, reader):
+    reader.save("m")
+    record = json.loads(run("amrnn answer qa.csv --model m --member 0 --format jsonl"))
+    assert list(record) == ["id", "index", "choice", "probabilities"]
+    assert record["probabilities"] == pytest.approx(reader.member(0).answer_many(amrnn.read("qa.csv"))[0].probabilities)
+    assert run("amrnn answer tpo --model m").startswith("tpo\t")
+    assert "baseline: shortest choice" in run("amrnn evaluate qa.jsonl --model m")
+
+
+def test_text_stays_text(run, reader, tmp_path):
+    reader.save("m")
+    record = {"id": HOSTILE, "text": HOSTILE, "story": HOSTILE, "question": HOSTILE, "choices": [HOSTILE] * 2}
+    (tmp_path / "in.jsonl").write_text(json.dumps(record))
+    for command in ("segbot segment in.jsonl", "amrnn answer in.jsonl --model m"):
+        page, text = run(f"{command} --format html"), run(command)
+        assert "<script" not in page and "&lt;" in page and "--shade:" in page
+        assert "\x1b" not in text and "[bold]" in text
+
+
+def test_results_before_a_bad_line_are_not_lost(run, capsys, tmp_path):
+    (tmp_path / "in.jsonl").write_text('{"id": 7, "text": "Oak"}\n{"txt": 1}')
+    assert segbot_main(["segment", "in.jsonl", "--format", "jsonl"]) == 2
+    out, err = capsys.readouterr()
+    assert (json.loads(out)["id"], err) == (7, "segbot: in.jsonl:2: 'text' is missing\n")
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("segbot segment nothing", "nothing: no such file"),
+        ("segbot segment doc.edus --format conllu", "needs a .conllu or .tok"),
+        ("segbot segment --model .", "not a model folder"),
+        ("segbot train --train doc.tok --out o --epochs 0", "epochs must be at least 1"),
+        ("segbot train --train doc.tok --out o --epochs x", "invalid int value"),
+        ("segbot train --train doc.tok --out doc.edus", "is a file"),
+        ("segbot train --train doc.tok --out o --vectors doc.edus", "doc.edus:1: expected a word"),
+        ("segbot train --train doc.tok --out o --distributed 127.0.0.1:1 2 2", "rank from 0"),
+        ("amrnn train --train qa.csv --input-format toefl --out o", "qa.csv:1: expected SENTENCE"),
+    ],
+)
+def test_bad_input_exits_2_with_one_line(run, tmp_path, command, message):
+    (line,) = run(command, status=2).splitlines()
+    assert message in line
+    assert not (tmp_path / "o").exists()
+
+
+@pytest.mark.parametrize("program", ["segbot", "amrnn"])
+def test_help_fits_two_screens(run, program):
+    assert len(run(f"{program} train --help").splitlines()) < 80
+    assert run(f"{program} --version").startswith(f"{program} 0.")
+
+
+def test_import_torch_infers_sizes_and_export_gives_them_back(run, tmp_path):
+    config = segbot.Config.preset("pytorch", vocabulary_size=3, embedding_size=4, hidden=3, layers=2)
+    state = {name: np.ascontiguousarray(x) for name, x in segbot.state_dict(random_params(segbot, config)).items()}
+    save_file(state, "w.safetensors")
+    (tmp_path / "v.json").write_text('{"rain": 2, "We": 0, "UNKNOWN": 1}')
+    run("segbot import-torch w.safetensors --vocab v.json --out m --normalize-inputs")
+    model = segbot.load("m")
+    back = segbot.state_dict(select(model.params, 0))
+    rows = [model.featurizer.vocabulary.find(word) for word in ("We", "unseen", "rain")]
+    assert_close(back | {"nnEm.weight": back["nnEm.weight"][rows]}, state, 0)
+    assert model.config.normalize_inputs
+    assert "2 words, but" in run("segbot import-torch w.safetensors --vocab doc.edus --out n", status=2)
+
+    torch = pytest.importorskip("torch")
+    torch.save({name: torch.tensor(x) for name, x in state.items()}, "w.pt")
+    assert_close(segbot.import_torch("w.pt", "v.json").params, model.params, 0)
+    torch.save(torch.nn.Linear(1, 1), "module.pt")
+    assert "not a state dict of plain tensors" in run("segbot import-torch module.pt --vocab v.json --out n", status=2)
+
+
+def test_heat_maps_show_the_models_distributions(segmenter, reader):
+    picture = segmenter.plot_pointer("The pump stopped because $ \\x $ stopped.")
+    picture.savefig(io.BytesIO())
+    np.testing.assert_allclose(picture.axes[0].images[0].get_array().sum(1), 1, atol=1e-5)
+    (answer,) = reader.answer_many(QUESTIONS[:1])
+    np.testing.assert_array_equal(answer.plot_attention().axes[0].images[0].get_array(), answer.attention)
