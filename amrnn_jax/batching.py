@@ -89,7 +89,7 @@ def _pack(example: Example, line: int) -> tuple[list[int], int]:
     return starts, len(used)
 
 
-def all_texts(group: Sequence[Example]) -> list[Rows]:
+def _all_texts(group: Sequence[Example]) -> list[Rows]:
     """The stories, then every question and choice."""
     return [one.story for one in group] + [text for one in group for item in one.items for text in item.texts]
 
@@ -97,17 +97,17 @@ def all_texts(group: Sequence[Example]) -> list[Rows]:
 def measure(corpus: Corpus, group: Sequence[Example]) -> Sizes:
     return {
         "rows": len(group),
-        "words": max(len(one.story) for one in group),
+        "length": max(len(one.story) for one in group),
         "lines": max(_pack(one, corpus.line)[1] for one in group),
         "questions": max(len(one.items) for one in group),
         "choices": max(len(item.texts) - 1 for one in group for item in one.items),
-        **corpus.table.measure(all_texts(group)),
+        **corpus.table.measure(_all_texts(group)),
     }
 
 
 def collate(corpus: Corpus, group: Sequence[Example], sizes: Sizes) -> Batch:
-    tokens, indices = corpus.table.gather(all_texts(group), sizes)
-    story, story_mask = padded(indices[: len(group)], sizes["rows"], sizes["words"])
+    tokens, indices = corpus.table.gather(_all_texts(group), sizes)
+    story, story_mask = padded(indices[: len(group)], sizes["rows"], sizes["length"])
     sentence_ends = np.zeros_like(story_mask)
     lines: Any = np.full((sizes["rows"], sizes["lines"] * corpus.line), -1, np.int32)
     shape = (sizes["rows"], sizes["questions"], sizes["choices"])

@@ -8,7 +8,7 @@ from rnncore_jax.config import PerMember, Settings, inherited, preset_named, set
 PRESETS: dict[str, dict[str, Any]] = {
     "default": {},
     "paper": {
-        "hidden": 128,
+        "hidden": 64,
         "reset": "before",
         "normalization": "sum",
         "evidence": False,

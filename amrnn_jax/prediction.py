@@ -7,12 +7,12 @@ import jax
 import numpy as np
 from jaxtyping import Array, Float
 
-from amrnn_jax.batching import Corpus, Example, all_texts, collate, measure
+from amrnn_jax.batching import Corpus, Example, collate, measure
 from amrnn_jax.model import Batch, Params, forward
 from rnncore_jax.nn.masking import masked_softmax
 from rnncore_jax.nn.weights import over_members
 from rnncore_jax.runtime import compiled
-from rnncore_jax.text.buckets import fixed_batches, round_up
+from rnncore_jax.text.buckets import fixed_batches
 
 _BATCH_WORDS = 8192
 
@@ -31,14 +31,13 @@ def predict_batch(members: Params, batch: Batch) -> tuple[Array, Array]:
 
 def batches(corpus: Corpus) -> Iterator[tuple[list[Example], Batch]]:
     """Batches for prediction, each with its examples."""
-    for chosen, rows, length in fixed_batches([max(len(one.story), 64) for one in corpus.examples], _BATCH_WORDS):
-        group = [corpus.examples[i] for i in chosen]
-        sizes = {name: round_up(size) for name, size in measure(corpus, group).items()} | {
-            "rows": rows,
-            "words": length,
-        }
-        sizes |= corpus.table.fixed_sizes(all_texts(group), rows * (length + sizes["lines"] * corpus.line))
-        yield group, collate(corpus, group, sizes)
+
+    def group(chosen: list[int]) -> list[Example]:
+        return [corpus.examples[i] for i in chosen]
+
+    lengths = [len(example.story) for example in corpus.examples]
+    for chosen, sizes in fixed_batches(lengths, _BATCH_WORDS, lambda chosen: measure(corpus, group(chosen)), 64):
+        yield group(chosen), collate(corpus, group(chosen), sizes)
 
 
 def predict(members: Params, corpus: Corpus) -> list[Prediction]:

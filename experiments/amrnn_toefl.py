@@ -65,7 +65,7 @@ def baselines(place: Place) -> Result:
 
 ROWS: dict[str, Callable[[Place], Result]] = {
     "baselines": baselines,
-    "paper": partial(train_and_test, preset="paper", hidden=64, epochs=8),
+    "paper": partial(train_and_test, preset="paper", epochs=8),
     "default": partial(train_and_test, epochs=8),
     "default-after-mctest-and-dream": transfer,
     "default-minilm": partial(train_and_test, word_errors=(0.1, 0.2, 0.3, 0.4), **MINILM),

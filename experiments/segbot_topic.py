@@ -13,6 +13,7 @@ from segbot_jax.topics import sentence_vectors
 
 MINILM: dict[str, Any] = {"encoder": "sentence-transformers/all-MiniLM-L6-v2", "buckets": 1}
 DISJOINT: dict[str, Any] = {**MINILM, "epochs": 5, "batch_size": 32, "learning_rate": 5e-3, "dropout": 0.0}
+TUNED: dict[str, Any] = {"neighbours": 12, "layers": 2, "hidden": 48, "dropout": 0.2}
 _PENALTIES = (1.0, 1.2, 1.4, 1.6, 1.8, 2.0, 2.5)
 
 
@@ -50,8 +51,8 @@ ROWS: dict[str, Callable[[Place], Result]] = {
     "by-document-paper": partial(by_document, preset="paper"),
     "by-document-raw-vectors": partial(by_document, neighbours=0),
     "disjoint-paper": partial(by_passage, preset="paper", epochs=2),
-    "disjoint-default": by_passage,
-    "wiki50-default": partial(by_passage, wiki=True),
+    "disjoint-default": partial(by_passage, **TUNED),
+    "wiki50-default": partial(by_passage, wiki=True, **TUNED),
 }
 
 

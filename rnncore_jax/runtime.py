@@ -34,7 +34,18 @@ def _keep_compilations() -> None:
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
 
 
+def compile_small_loops() -> None:
+    """Let XLA's CPU back end compile a light loop, such as a GRU on one row, as one function, not a call per operation.
+
+    XLA reads this only from the environment, and only before its first computation.
+    """
+    flags = os.environ.get("XLA_FLAGS", "")
+    if "xla_backend_extra_options" not in flags:
+        os.environ["XLA_FLAGS"] = f"{flags} --xla_backend_extra_options=xla_cpu_small_while_loop_byte_threshold=300000"
+
+
 def set_up_process() -> None:
     """For a program that owns its process. The library itself changes nothing global."""
     keep_freed_memory()
+    compile_small_loops()
     _keep_compilations()

@@ -81,7 +81,7 @@ def examples(corpus: Corpus, window: int) -> list[Example]:
 
 
 def measure(table: Table, group: Sequence[Example]) -> Sizes:
-    sizes = {"units": max(len(one.rows) for one in group), "segments": max(len(one.ends) for one in group)}
+    sizes = {"length": max(len(one.rows) for one in group), "segments": max(len(one.ends) for one in group)}
     sizes["slots"] = sum(len(one.ends) for one in group)
     return {"rows": len(group), **sizes, **table.measure([one.rows for one in group])}
 
@@ -91,7 +91,7 @@ def collate(table: Table, group: Sequence[Example], sizes: Sizes) -> Batch:
     ends, real = padded([one.ends for one in group], sizes["rows"], sizes["segments"])
     slots = np.full((sizes["rows"], -(-sizes["slots"] // sizes["rows"])), -1, np.int32)
     slots.flat[: real.sum()] = np.flatnonzero(real)
-    arrays: Any = (*padded(indices, sizes["rows"], sizes["units"]), np.where(real, ends, -1), slots)
+    arrays: Any = (*padded(indices, sizes["rows"], sizes["length"]), np.where(real, ends, -1), slots)
     return Batch(tokens, *arrays)
 
 

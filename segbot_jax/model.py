@@ -74,6 +74,11 @@ def encode(params: Params, batch: Batch, dropout: Dropout | None = None) -> Enco
     return Encoded(inputs, keys, tuple(summary(states, 0 * last, last)[:, 0] for states in layers))
 
 
+def _selu(x: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
+    """`jax.nn.selu` with exp in place of expm1, which is several times slower on a CPU."""
+    return 1.0507009873554805 * jnp.where(x > 0, x, 1.6732632423543772 * (jnp.exp(jnp.minimum(x, 0)) - 1))
+
+
 @jax.named_scope("pointer")
 def point(
     params: Params,
@@ -87,7 +92,7 @@ def point(
     position = jnp.arange(mask.shape[1])
     candidates = mask & (position >= start[:, None])
     if params.config.pointer == "selu":
-        return masked_log_softmax(jax.nn.selu(jax.nn.selu(mixed) @ params.v), candidates)
+        return masked_log_softmax(_selu(_selu(mixed) @ params.v), candidates)
     u = (jnp.tanh(mixed) @ params.v).astype(jnp.float32)
     if params.config.pointer == "hazard":
         # Not in the paper: u_j is the log odds of ending at j, given no earlier end. The paper's scores have to

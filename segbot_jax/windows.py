@@ -11,7 +11,7 @@ import numpy as np
 
 from rnncore_jax.errors import InputError
 from rnncore_jax.runtime import compiled
-from rnncore_jax.text.buckets import fixed_batches
+from rnncore_jax.text.buckets import Sizes, fixed_batches
 from rnncore_jax.text.features import Table
 from segbot_jax.batching import Corpus, Example, collate
 from segbot_jax.decoding import Limits, decode_together
@@ -32,10 +32,12 @@ class Cut(NamedTuple):
 
 def batches(table: Table, sequences: Sequence[np.ndarray]) -> Iterator[tuple[list[int], Batch]]:
     """Batches for prediction, each with the indices of its sequences."""
-    for chosen, rows, length in fixed_batches(list(map(len, sequences)), _BATCH_UNITS):
-        group = [sequences[i] for i in chosen]
-        sizes = {"rows": rows, "units": length, "segments": 0, "slots": 0, **table.fixed_sizes(group, rows * length)}
-        yield chosen, collate(table, list(map(Example, group)), sizes)
+
+    def measure(chosen: list[int]) -> Sizes:
+        return table.measure([sequences[i] for i in chosen], at_least=32 if len(chosen) == 1 else 256)
+
+    for chosen, sizes in fixed_batches(list(map(len, sequences)), _BATCH_UNITS, measure):
+        yield chosen, collate(table, [Example(sequences[i]) for i in chosen], sizes | {"segments": 0, "slots": 0})
 
 
 def find_cuts(members: Params, corpus: Corpus, least: int = 1, most: int = UNLIMITED) -> list[list[Cut]]:

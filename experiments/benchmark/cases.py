@@ -55,12 +55,12 @@ def _segbot(row: Row, data_dir: Path | None) -> Case:
         documents = read_choi(corpus("choi", data_dir))
         words: list[Any] = [tokenize(unit)[0] for unit in sorted({unit for one in documents for unit in one.units})]
     else:
-        documents = segbot.read(disrpt_files("eng.dep.scidtb", data_dir)[0 if row.work == "train" else 1])
+        documents = segbot.read(disrpt_files("eng.dep.scidtb", data_dir)[0])
         words = [document.units for document in documents]
     config, featurizer, members = _configure(segbot, row, words)
     encoded = batching.encode_corpus(documents, featurizer, config)
     if row.work == "train":
-        batches = _sample(batching.epochs(encoded, config), 4 if config.members * config.layers > 1 else 8)
+        batches = _sample(batching.epochs(encoded, config), 5)
     else:
         groups = [encoded.sequences] if row.work == "predict" else [[one] for one in encoded.sequences[:32]]
         batches = [batch for group in groups for _, batch in windows.batches(encoded.table, group)]
@@ -68,7 +68,7 @@ def _segbot(row: Row, data_dir: Path | None) -> Case:
 
 
 def _amrnn(row: Row, data_dir: Path | None) -> Case:
-    questions = amrnn.read(corpus("toefl-qa", data_dir) / ("train" if row.work == "train" else "dev"))
+    questions = amrnn.read(corpus("toefl-qa", data_dir) / "train")
     if row.work == "single":
         questions = list({question.story: question for question in questions}.values())[:4]
     config, featurizer, members = _configure(amrnn, row, [text for one in questions for text in one.texts()])

@@ -89,6 +89,7 @@ def _bigru(row: Row, path: Path, sweep: bool) -> tuple[dict[str, Work], dict[str
 
 def main(name: str, path: str, data_dir: str, sweep: str) -> None:
     keep_freed_memory()
+    runtime.compile_small_loops()
     jax.config.update("jax_enable_compilation_cache", False)
     jax.config.update("jax_default_matmul_precision", "highest")  # True float32 on accelerators, as on the other side.
     row, folder = ROWS[name], Path(data_dir) if data_dir else None

@@ -27,11 +27,19 @@ def _load(module: torch.nn.Module, weights: dict[str, Any], device: str) -> Any:
     return module.to(device)
 
 
-def _model(row: Row, arrays: dict[str, Any], config: dict[str, Any], device: str, packed: bool, compiled: bool) -> Work:
+def _model(
+    row: Row,
+    arrays: dict[str, Any],
+    config: dict[str, Any],
+    device: str,
+    packed: bool,
+    compiled: bool,
+    members: int = 1,
+) -> Work:
     twin, attention = (AMRNN, "hops") if row.data == "toefl" else (SegBot, "point")
     numbers = sorted({name.partition("/")[0] for name in arrays} - {"weights"})
     batches = [twin.batch(_part(arrays, f"{number}/"), device) for number in numbers]
-    models = [_load(twin(config, packed), _part(arrays, "weights/"), device).eval() for _ in range(config["members"])]
+    models = [_load(twin(config, packed), _part(arrays, "weights/"), device).eval() for _ in range(members)]
     trainers = [Trainer(model) for model in models] if row.work == "train" else []
     for model in models if compiled else []:  # Dynamo does not trace nn.GRU, so the attention is what it can fuse.
         setattr(model, attention, torch.compile(getattr(model, attention), dynamic=True))
@@ -53,18 +61,18 @@ def _bigru(row: Row, arrays: dict[str, Any], device: str) -> Work:
     return work
 
 
-def _fastest(makers: dict[str, Callable[[], Work]], threads: list[int]) -> tuple[str, Work, int]:
+def _fastest(makers: dict[str, Callable[..., Work]], threads: list[int]) -> tuple[str, int]:
     """The best way with all threads, and then the best thread count for it."""
 
     def time_of(work: Work, count: int) -> float:
         torch.set_num_threads(count)
-        first = seconds(work, 0)
-        return first if 1.5 < first < 8 else min(first, seconds(work), seconds(work))
+        return min(seconds(work) for _ in range(2))
 
-    works = {name: make() for name, make in makers.items()}
-    times = {name: time_of(work, threads[0]) for name, work in works.items()}
+    times = {name: time_of(make(), threads[0]) for name, make in makers.items()}
     name = min(times, key=times.__getitem__)
-    return name, works[name], min((times[name], threads[0]), *((time_of(works[name], n), n) for n in threads[1:]))[1]
+    return name, min([(times[name], threads[0]), *((time_of(makers[name](), count), count) for count in threads[1:])])[
+        1
+    ]
 
 
 def main(name: str, path: str, device: str, compiling: str) -> None:
@@ -74,13 +82,14 @@ def main(name: str, path: str, device: str, compiling: str) -> None:
     row, cores = ROWS[name], torch.get_num_threads()
     with safe_open(Path(path), "numpy") as file:
         arrays, config = {key: file.get_tensor(key) for key in file.keys()}, json.loads(file.metadata()["notes"])  # noqa: SIM118
-    makers: dict[str, Callable[[], Work]] = {"padded": partial(_bigru, row, arrays, device)}
+    makers: dict[str, Callable[..., Work]] = {"padded": partial(_bigru, row, arrays, device)}
     if row.work != "bigru":
         ways = {"padded": (False, False), "packed": (True, False)}
         ways |= {"padded, compiled": (False, True), "packed, compiled": (True, True)} if compiling else {}
         makers = {way: partial(_model, row, arrays, config, device, *flags) for way, flags in ways.items()}
-    way, work, threads = _fastest(makers, sorted({cores, max(cores // 2, 1), 1}, reverse=True))
+    way, threads = _fastest(makers, sorted({cores, max(cores // 2, 1), 1}, reverse=True))
     torch.set_num_threads(threads)
+    work = makers[way](members=config["members"]) if row.work == "train" else makers[way]()
     if device == "cuda":
         torch.cuda.reset_peak_memory_stats()
     facts = {"setup": f"{way}, {threads} thread{'s' * (threads > 1)}", "version": torch.__version__}

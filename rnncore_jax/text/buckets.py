@@ -1,7 +1,7 @@
 """Batches of a few fixed shapes, because each new shape is compiled anew."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Generic, TypeVar
 
 import numpy as np
@@ -34,16 +34,27 @@ def round_up(size: int, fine: bool = False) -> int:
     return power * 3 // 4 if fine and size <= power * 3 // 4 else power
 
 
-def fixed_batches(lengths: Sequence[int], budget: int, fine: bool = False) -> Iterator[tuple[list[int], int, int]]:
-    """(indices, rows, length) for prediction: shapes that do not depend on the corpus, of about `budget` units."""
-    groups = defaultdict(list)
+def fixed_batches(
+    lengths: Sequence[int], budget: int, measure: Callable[[list[int]], Sizes] = lambda _: {}, shortest: int = 32
+) -> Iterator[tuple[list[int], Sizes]]:
+    """Indices and sizes for prediction: batches of about `budget` units, in rounded shapes that later calls meet again.
+
+    Sizes are `rows`, `length`, and whatever `measure` gives. Only a large job repays compiling the finer shapes.
+    """
+    fine, groups = sum(lengths) > 8 * budget, defaultdict(list)
     for index in np.argsort(lengths, kind="stable").tolist():
-        groups[round_up(max(lengths[index], 16 if fine else 32), fine)].append(index)
+        length = max(lengths[index], shortest // 2 if fine else shortest)
+        groups[round_up(length, fine or length > 512)].append(index)
     for length, group in groups.items():
-        rows = max(1, budget // length)
-        rows = min(rows, 1 if len(group) == 1 else 8 if len(group) <= 8 else rows)
-        for start in range(0, len(group), rows):
-            yield group[start : start + rows], rows, length
+        rows = min(max(1, budget // length), 1 if len(group) == 1 else 8 if len(group) <= 8 else budget)
+        batches = [group[start : start + rows] for start in range(0, len(group), rows)]
+        sizes = {name: round_up(size, fine) for name, size in _largest(map(measure, batches)).items()}
+        yield from ((batch, sizes | {"rows": rows, "length": length}) for batch in batches)
+
+
+def _largest(needs: Iterable[Sizes]) -> Sizes:
+    first, *others = needs
+    return {name: max(need[name] for need in (first, *others)) for name in first}
 
 
 def bucket_edges(lengths: Sequence[int], buckets: int) -> list[int]:
@@ -85,8 +96,7 @@ class Epochs(Generic[Example, Batch]):
         self._sizes = []
         for members in self._buckets:
             trials = [group for trial in range(3) for group in self._deal(members, np.random.default_rng(trial))]
-            needs = [measure(group) for group in trials]
-            self._sizes.append({name: max(need[name] for need in needs) for name in needs[0]})
+            self._sizes.append(_largest(map(measure, trials)))
 
     def _deal(self, members: np.ndarray, rng: np.random.Generator) -> list[list[Example]]:
         groups = np.array_split(rng.permutation(members), -(-len(members) // self._batch_size))

@@ -94,8 +94,9 @@ class Encoder:
         return self.table[ids], mask
 
     def _run(self, function: Callable[..., Any], chunks: list[list[int]]) -> Iterator[tuple[int, np.ndarray]]:
-        for chosen, rows, length in fixed_batches(list(map(len, chunks)), budget=2048, fine=True):
-            states = np.asarray(function(self._on_device, *self.inputs([chunks[i] for i in chosen], rows, length)))
+        for chosen, sizes in fixed_batches(list(map(len, chunks)), budget=2048):
+            inputs = self.inputs([chunks[i] for i in chosen], sizes["rows"], sizes["length"])
+            states = np.asarray(function(self._on_device, *inputs))
             yield from ((i, row[: len(chunks[i])]) for i, row in zip(chosen, states))
 
     def word_vectors(self, sequences: Sequence[Sequence[str]], cache: bool = False) -> Float[np.ndarray, "words width"]:

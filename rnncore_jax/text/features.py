@@ -11,7 +11,7 @@ from jaxtyping import Float, Int
 from rnncore_jax.config import Settings
 from rnncore_jax.errors import InputError
 from rnncore_jax.nn.embedding import Pieces, Tokens
-from rnncore_jax.text.buckets import Sizes, round_up
+from rnncore_jax.text.buckets import Sizes
 from rnncore_jax.text.encoder import Encoder
 from rnncore_jax.text.tokens import normalize
 from rnncore_jax.text.vectors import WordVectors, read_vectors
@@ -26,20 +26,14 @@ class Table:
     vectors: Float[np.ndarray, "rows width"]
     tuned: tuple[Encoder, list[list[int]], Int[np.ndarray, "rows 3"]] | None = None  # See `Encoder.chunks`.
 
-    def measure(self, sequences: Sequence[np.ndarray]) -> Sizes:
+    def measure(self, sequences: Sequence[np.ndarray], at_least: int = 1) -> Sizes:
         rows = np.unique(np.concatenate(sequences))
+        sizes = {"distinct": max(len(rows), at_least)}
         if self.tuned is None:
-            return {"distinct": len(rows)}
+            return sizes
         _, chunks, slots = self.tuned
         used = np.unique(slots[rows, 0])
-        return {"distinct": len(rows), "chunks": len(used), "pieces": max(len(chunks[chunk]) for chunk in used)}
-
-    def fixed_sizes(self, sequences: Sequence[np.ndarray], capacity: int) -> Sizes:
-        """Rounded sizes for prediction. Few values of `distinct` occur, since each is compiled anew."""
-        sizes = {name: round_up(size) for name, size in self.measure(sequences).items()}
-        return sizes | {
-            "distinct": capacity // 2 if capacity >= 1024 and 2 * sizes["distinct"] <= capacity else capacity
-        }
+        return sizes | {"chunks": len(used), "pieces": max(len(chunks[chunk]) for chunk in used)}
 
     def gather(self, sequences: Sequence[np.ndarray], sizes: Sizes) -> tuple[Tokens, list[np.ndarray]]:
         """The distinct tokens of some sequences of rows, and each sequence as indices into them."""

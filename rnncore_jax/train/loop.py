@@ -5,16 +5,18 @@ import signal
 import threading
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+from jax.sharding import Mesh
 
 from rnncore_jax.config import Settings
 from rnncore_jax.errors import InputError
-from rnncore_jax.text.buckets import Epochs
+from rnncore_jax.text.buckets import Epochs, Sizes
 from rnncore_jax.train import checkpoint
 from rnncore_jax.train.devices import (
     is_first_host,
@@ -27,7 +29,7 @@ from rnncore_jax.train.devices import (
 )
 from rnncore_jax.train.progress import Progress
 from rnncore_jax.train.report import Report
-from rnncore_jax.train.step import Loss, init_state
+from rnncore_jax.train.step import Loss, State, init_state
 
 _AHEAD = 4  # Steps queued on the device. Enough that it never idles; few enough that a signal is answered promptly.
 _POLL = 20  # Steps between the hosts' checks on whether one of them was told to stop.
@@ -47,7 +49,7 @@ def train(
 ) -> tuple[Any, Progress]:
     """Train from `params`, or from the newest checkpoint in `out`. Returns each member's best weights."""
     report, mesh = Report(config, out, task.metric), make_mesh(config.members)
-    step = sharded_step(task.loss, config, mesh)
+    steps: dict[tuple[int, ...], Any] = {}
     state, best, progress = (
         jax.jit(init_state, static_argnums=1)(params, config),
         to_host(params),
@@ -71,10 +73,11 @@ def train(
         while not progress.finished(config):
             epoch, started, losses = len(progress.history) + 1, time.monotonic(), []
             plan = task.epochs.plan(epoch)
+            steps = steps or _compile(task, plan, state, config, mesh)
             with jax.profiler.trace(out / "profile") if out and config.profile and epoch == profiled else nullcontext():
                 for examples, sizes in report.track(plan[len(progress.losses) :], epoch):
                     batch = task.epochs.batch(examples, sizes, mesh.shape["batch"])
-                    state, loss = step(state, shard_batch(batch, mesh))
+                    state, loss = steps[tuple(sizes.values())](state, shard_batch(batch, mesh))
                     losses.append(loss)
                     if len(losses) > _AHEAD:
                         losses[-1 - _AHEAD].block_until_ready()
@@ -98,6 +101,14 @@ def train(
         save()
     report.members(progress)
     return best, progress
+
+
+def _compile(task: Task, plan: list[tuple[Any, Sizes]], state: State, config: Settings, mesh: Mesh) -> dict[Any, Any]:
+    """The step for each bucket's sizes. XLA compiles a program mostly on one core, so they go side by side."""
+    step, buckets = sharded_step(task.loss, config, mesh), {tuple(one[1].values()): one for one in plan}
+    batches = (shard_batch(task.epochs.batch(*one, mesh.shape["batch"]), mesh) for one in buckets.values())
+    with ThreadPoolExecutor() as pool:
+        return dict(zip(buckets, pool.map(lambda lowered: lowered.compile(), (step.lower(state, b) for b in batches))))
 
 
 def _close_epoch(task: Task, weights: Any, best: Any, progress: Progress, config: Settings) -> Any:
