@@ -42,8 +42,9 @@ def raw_text_f1(model: segbot.Segmenter, files: Sequence[Path], paragraph_break:
         return np.cumsum([0, *(len(re.sub(r"\s", "", piece)) for piece in pieces)]).tolist()
 
     hits = total = 0
-    for path, gold in zip(files, segbot.read(files)):
-        ours, tokens = starts([one.text for one in model.segment(raw_text(path, paragraph_break))]), starts(gold.units)
+    found = model.segment_many(raw_text(path, paragraph_break) for path in files)
+    for path, gold, segments in zip(files, segbot.read(files), found):
+        ours, tokens = starts([one.text for one in segments]), starts(gold.units)
         if ours[-1] != tokens[-1]:
             raise segbot.InputError(f"{path}: the text and the tokens differ")
         hits += len(set(ours[:-1]) & {tokens[start] for start in gold.starts})

@@ -46,7 +46,7 @@ def fine_tuned(place: Place) -> Result:
         "average": 0.97,
         "batch_size": 16,
         "buckets": 5,
-        "epochs": 2,
+        "epochs": 1,
     }
     return train_and_test(SCIDTB, place, init_from=start, fine_tune=True, encoder_learning_rate=4e-5, **tuning)
 

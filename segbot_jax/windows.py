@@ -34,7 +34,8 @@ def batches(table: Table, sequences: Sequence[np.ndarray]) -> Iterator[tuple[lis
     """Batches for prediction, each with the indices of its sequences."""
 
     def measure(chosen: list[int]) -> Sizes:
-        return table.measure([sequences[i] for i in chosen], at_least=32 if len(chosen) == 1 else 256)
+        group = [sequences[i] for i in chosen]  # A floor on the distinct tokens keeps the shapes few.
+        return table.measure(group, at_least=max(len(group[0]), 32) if len(sequences) == 1 else 1024)
 
     for chosen, sizes in fixed_batches(list(map(len, sequences)), _BATCH_UNITS, measure):
         yield chosen, collate(table, [Example(sequences[i]) for i in chosen], sizes | {"segments": 0, "slots": 0})

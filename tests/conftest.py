@@ -26,7 +26,7 @@ settings.load_profile("seeded")
 
 
 def _check_shapes():
-    """Wrap functions only: JAX rebuilds pytree classes with leaves of other shapes, so their fields cannot be checked."""
+    """Functions only: JAX rebuilds pytree classes with leaves of other shapes, so fields cannot be checked."""
     pure = [module.name for module in pkgutil.iter_modules(rnncore_jax.nn.__path__, "rnncore_jax.nn.")]
     pure += ["segbot_jax.model", "segbot_jax.decoding", "amrnn_jax.model", "amrnn_jax.attention"]
     checked = functools.cache(jaxtyped(typechecker=beartype))
@@ -38,6 +38,15 @@ def _check_shapes():
                 setattr(sys.modules[name], key, checked(value))
 
 
+def _compile_quickly():
+    """Unoptimised machine code, in this process alone. Tests that start another process get what users get."""
+    flags = "--xla_backend_optimization_level=0"
+    flags += " --xla_cpu_use_fusion_emitters=false" if jax.__version_info__ < (0, 11) else ""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XLA_FLAGS", f"{os.environ.get('XLA_FLAGS', '')} {flags}")
+        jax.numpy.ones(1).block_until_ready()  # XLA reads its flags once, now.
+
+
 def pytest_configure(config):
     """Tests compile many small programs, and compiling is most of their time, so they share one cache."""
     _check_shapes()
@@ -46,6 +55,7 @@ def pytest_configure(config):
     jax.config.update("jax_compilation_cache_dir", str(cache / "compiled"))
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
     jax.config.update("jax_default_matmul_precision", "highest")
+    _compile_quickly()
 
 
 @pytest.fixture(scope="session")

@@ -4,17 +4,21 @@ import numpy as np
 import pytest
 
 import amrnn_jax as amrnn
-from experiments import generated
-from experiments.demo import TWO_FACTS
-from tests.support import QUESTIONS, SMALL
+from tests.support import QUESTIONS, SMALL, python
 
 
 def test_two_facts_need_hops():
-    train, test = generated.facts(3000, 0), generated.facts(300, 2, training=False)
-    assert amrnn.fit(train, quiet=True, **TWO_FACTS).evaluate(test)["accuracy"] >= 0.95
-    assert amrnn.fit(train, quiet=True, **TWO_FACTS | {"hops": 0}).evaluate(test)["accuracy"] == pytest.approx(
-        0.25, abs=0.06
-    )
+    script = """if True:
+        import amrnn_jax
+        from experiments import demo, generated
+        train, test = generated.facts(3000, 0), generated.facts(300, 2, training=False)
+        for hops in (3, 0):
+            print(amrnn_jax.fit(train, **demo.TWO_FACTS | {"hops": hops}).evaluate(test)["accuracy"])"""
+    result = python("-c", script)
+    assert result.returncode == 0, result.stderr
+    with_hops, without = map(float, result.stdout.split())
+    assert with_hops >= 0.95
+    assert without == pytest.approx(0.25, abs=0.06)
 
 
 def test_batch_neighbours_change_nothing(reader):

@@ -54,9 +54,7 @@ def test_killed_at_any_moment_a_run_ends_with_the_same_weights(package, members,
     arguments = command(package, tmp_path, "--members", members, "--epochs", 6 + 4 * kills)
     signals = [signal.SIGKILL] * kills + [signal.SIGTERM if members > 1 else signal.SIGINT]
     for number in signals:
-        with start(
-            [*arguments, "--out", tmp_path / "broken"], preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
-        ) as process:
+        with start([*arguments, "--out", tmp_path / "broken"]) as process:
             await_epoch(process)
             time.sleep(rng.uniform(0, 0.5) if number == signal.SIGKILL else 0)  # Most of this time is spent saving.
             process.send_signal(number)

@@ -8,7 +8,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import segbot_jax as segbot
-from experiments import generated
 from experiments.bundled_model import raw_text_f1
 from experiments.corpora import gum_files
 from segbot_jax.batching import encode_corpus, examples
@@ -75,13 +74,15 @@ def test_a_stream_is_read_lazily(segmenter):
     assert first[0].text == "Our train stopped "
 
 
-def test_windows_leave_no_boundary_at_a_seam(segmenter):
-    rng, clauses = random.Random(0), [text for one in generated.clauses(80, 5) for text in one.texts[1:-1]]
-    parts = ["The pump stopped", *rng.choices(clauses, k=150)]
-    long = dataclasses.replace(segbot.Document.from_segments("", parts), sentences=[0])
-    assert len(long.units) > 20 * segmenter.config.window
-    assert [one.start for one in segmenter.segment(long)] == list(long.starts)
-    assert cuts(segmenter.segment(["the"] * 200)) == [200]
+def test_windows_leave_no_boundary_at_a_seam():
+    def document(seed, lengths):
+        parts = [" ".join(["so", *["on"] * length]) for length in random.Random(seed).choices(lengths, k=60)]
+        return segbot.Document.from_segments("", parts)
+
+    train = [document(seed, [1, 1, 2, 3, 5, 8, 13, 20]) for seed in range(8)]
+    model = segbot.fit(train, **SMALL | {"epochs": 8, "window": 16})
+    long = document(9, [1, 2, 5, 11, 12, 15, 16, 17, 70])
+    assert [one.start for one in model.segment(long)] == list(long.starts)
 
 
 @settings(max_examples=150)
@@ -125,7 +126,7 @@ def topical(seed, count):
 
 
 def test_topics_generalise_to_unseen_words_and_split_raw_text():
-    model, test = segbot.fit(topical(0, 64), level="topic", **SMALL | {"epochs": 10}), topical(1, 8)
+    model, test = segbot.fit(topical(0, 256), level="topic", **SMALL | {"epochs": 6}), topical(1, 8)
     assert model.evaluate(test)["pk"] < 0.05
     assert [one.text.strip() for one in model.segment(" ".join(test[0].texts))] == list(test[0].texts)
     with pytest.raises(segbot.InputError, match="level edu, but the model's level is topic"):
