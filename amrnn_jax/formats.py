@@ -27,6 +27,8 @@ def _answers(answer: Any, choices: Sequence[str], where: str) -> list[Any]:
     """Indices from 0, from indices, letters or the text of a choice."""
     if isinstance(answer, list):
         return [index for one in answer for index in _answers(one, choices, where)]
+    if isinstance(answer, float) and answer.is_integer():  # As pandas writes a column with gaps.
+        return [int(answer)]
     if not isinstance(answer, str):
         return [] if answer is None else [answer]
     indices = []

@@ -12,7 +12,7 @@ from amrnn_jax.config import Config
 from amrnn_jax.evidence import FEATURES
 from rnncore_jax.nn.bigru import BiGRU, bigru, init_bigru, summary
 from rnncore_jax.nn.dropout import Dropout, drop, dropout_from
-from rnncore_jax.nn.embedding import Embedding, Lookup, Tokens, embed, init_embedding
+from rnncore_jax.nn.embedding import Embedding, Lookup, Tokens, check_ids, embed, init_embedding
 from rnncore_jax.nn.masking import masked_log_softmax, masked_softmax
 from rnncore_jax.nn.recurrence import Scan
 from rnncore_jax.nn.weights import cast, l2_penalty
@@ -124,6 +124,7 @@ def loss(
 ) -> Float[Array, ""]:
     """The mean loss per question, plus λ/2 · ‖ω‖². A key turns dropout on; the rates default to the config's."""
     config = params.config
+    check_ids(batch.tokens, config)
     noise = dropout_from(key, config.rate("dropout") if dropout is None else dropout, config.word_dropout)
     scores = forward(params, batch, noise).scores
     if config.normalization == "sum":  # The paper's targets: 1 for a right choice and 0 otherwise.

@@ -9,7 +9,7 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from rnncore_jax.nn.bigru import BiGRU, bigru, init_bigru, summary
 from rnncore_jax.nn.dropout import Dropout, drop, dropout_from
-from rnncore_jax.nn.embedding import Embedding, Lookup, Tokens, embed, init_embedding
+from rnncore_jax.nn.embedding import Embedding, Lookup, Tokens, check_ids, embed, init_embedding
 from rnncore_jax.nn.gru import GRU, init_gru
 from rnncore_jax.nn.masking import masked_log_softmax, standardize
 from rnncore_jax.nn.noise import initial
@@ -143,6 +143,7 @@ def loss(
 ) -> Float[Array, ""]:
     """-log p(gold ends) + λ/2 · ‖ω‖². A key turns dropout on. The rates default to the config's, and may be traced."""
     config = params.config
+    check_ids(batch.tokens, config)
     noise = dropout_from(key, config.rate("dropout") if dropout is None else dropout, config.word_dropout)
     slots = jnp.ravel(batch.slots)
     log_p = _teacher_forced(params, batch, jnp.maximum(slots, 0), noise)

@@ -35,6 +35,7 @@ QUESTIONS = {
     "tpo": "SENTENCE A fox hid,  then ran.\nQUESTION Who hid?\nOPTION an owl 0\nOPTION fox 1 1\nOPTION a hen 0\nOPTION no one 0\n",
     "qa.jsonl": json.dumps(_RECORD | {"answer": 1}) + "\n",
     "qa.json": json.dumps([_RECORD | {"answer": "B"}], indent=1) + "\n",
+    "pandas.jsonl": json.dumps(_RECORD | {"answer": 1.0}),
     "dream.json": json.dumps(
         [[[_RECORD["story"]], [{"question": "Who hid?", "choice": _RECORD["choices"], "answer": "fox 1"}], "1-1"]],
         indent=1,

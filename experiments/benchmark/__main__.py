@@ -4,7 +4,6 @@ import argparse
 import json
 import os
 import statistics
-import subprocess
 import sys
 import tempfile
 import time
@@ -14,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from experiments.benchmark.rows import ROWS
-from experiments.benchmark.worker import Worker
+from experiments.benchmark.worker import Worker, time_process
 from experiments.corpora import corpus, disrpt_files
 from rnncore_jax.errors import InputError
 from rnncore_jax.terminal import table
@@ -62,31 +61,14 @@ def time_steps(name: str, args: argparse.Namespace, scratch: Path) -> Result:
     return result | {"torch_setup": theirs.facts["setup"], "torch_device": device, "versions": versions}
 
 
-def _process(arguments: Sequence[object], **variables: str) -> tuple[float, float, str]:
-    """Milliseconds, peak megabytes and standard output of a new Python process."""
-    started = time.perf_counter()
-    command = [sys.executable, *map(str, arguments)]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=os.environ | variables) as process:
-        output = process.stdout.read() if process.stdout else ""
-        _, status, usage = os.wait4(process.pid, 0)
-        process.returncode = os.waitstatus_to_exitcode(status)
-    if process.returncode:
-        raise SystemExit(process.returncode)
-    return (
-        1000 * (time.perf_counter() - started),
-        usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10),
-        output,
-    )
-
-
 def time_whole_run(step: Result, args: argparse.Namespace, scratch: Path) -> Result:
     """One run each, from an empty compilation cache. The twin trains for as many epochs, in its fastest setup."""
     train, dev, _ = disrpt_files("eng.dep.scidtb", args.data_dir)
     command = ["-m", "segbot_jax", "train", "--train", train, "--dev", dev, "--out", scratch / "run", "--quiet"]
-    jax_ms, jax_mb, _ = _process(command, SEGBOT_AMRNN_CACHE=str(scratch / "cache"), JAX_COMPILATION_CACHE_DIR="")
+    jax_ms, jax_mb, _ = time_process(command, SEGBOT_AMRNN_CACHE=str(scratch / "cache"), JAX_COMPILATION_CACHE_DIR="")
     history = list(map(json.loads, (scratch / "run" / "metrics.jsonl").read_text().splitlines()))
     twin = ["-m", "experiments.benchmark.torch_run", train, dev, scratch, len(history), step["torch_device"]]
-    torch_ms, torch_mb, output = _process([*twin, step["torch_setup"]])
+    torch_ms, torch_mb, output = time_process([*twin, step["torch_setup"]])
     facts = json.loads(output)
     result = {
         "jax_ms": jax_ms,

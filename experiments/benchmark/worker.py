@@ -3,12 +3,13 @@
 import ctypes
 import gc
 import json
+import os
 import platform
 import resource
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -64,3 +65,20 @@ class Worker:
 
     def close(self) -> None:
         self._process.communicate()
+
+
+def time_process(arguments: Sequence[object], **variables: str) -> tuple[float, float, str]:
+    """Milliseconds, peak megabytes and standard output of a new Python process."""
+    started = time.perf_counter()
+    command = [sys.executable, *map(str, arguments)]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=os.environ | variables) as process:
+        output = process.stdout.read() if process.stdout else ""
+        _, status, usage = os.wait4(process.pid, 0)
+        process.returncode = os.waitstatus_to_exitcode(status)
+    if process.returncode:
+        raise SystemExit(process.returncode)
+    return (
+        1000 * (time.perf_counter() - started),
+        usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10),
+        output,
+    )

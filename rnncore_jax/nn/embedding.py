@@ -3,10 +3,12 @@
 from typing import NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from flax import struct
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from rnncore_jax.config import Settings
+from rnncore_jax.errors import InputError
 from rnncore_jax.nn.bert import Bert, word_vectors
 from rnncore_jax.nn.dropout import Dropout, drop
 from rnncore_jax.nn.noise import initial, noise
@@ -49,6 +51,13 @@ def init_embedding(key: PRNGKeyArray, config: Settings) -> Embedding:
         table=initial(key, "table", (rows, config.embedding_size), fan=32) if config.learned_size else None,
         offsets=jnp.zeros((config.vocabulary_size, config.vector_size)) if config.train_vectors else None,
     )
+
+
+def check_ids(tokens: Tokens, config: Settings) -> None:
+    """Raise on an id out of range, in a batch that is still on the host. Compiled code cannot raise."""
+    rows = config.vocabulary_size + config.hashes
+    if isinstance(tokens.ids, np.ndarray) and ((tokens.ids < 0) | (tokens.ids >= rows)).any():
+        raise InputError(f"the batch has ids outside 0 to {rows - 1}; use the config that prepare returned with it")
 
 
 def embed(

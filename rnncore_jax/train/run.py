@@ -36,8 +36,9 @@ def claim(folder: Path, settings: dict[str, Any], inputs: dict[str, str]) -> Ite
                 stack.enter_context(filelock.FileLock(folder / ".lock", timeout=0))
             except filelock.Timeout as error:
                 raise InputError(f"{folder}: another run is using this folder") from error
-        if record.exists():
-            _compare(folder, read_json(record), json.loads(json.dumps(settings)), inputs)
+        old = read_json(record) if record.exists() else {}
+        if set(visible_files(folder)) - {"run.json", "metrics.jsonl"}:  # A run that saved nothing has no claim.
+            _compare(folder, old, json.loads(json.dumps(settings)), inputs)
         elif is_first_host():
             write_json(record, {"settings": settings, "inputs": inputs})
         on_any_host(False)

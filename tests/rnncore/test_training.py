@@ -32,9 +32,10 @@ def test_a_member_equals_its_lone_run_beside_one_that_diverges(package, train, c
     assert_close(together.member(1).params, alone.params, 1e-4)
 
 
-def test_a_nan_loss_stops_with_the_cause():
+def test_a_nan_loss_stops_with_the_cause_and_leaves_the_folder_free(tmp_path):
     with pytest.raises(segbot.InputError, match=r"NaN.*learning_rate"):
-        segbot.fit(CLAUSES, **SMALL | {"learning_rate": 1e30})
+        segbot.fit(CLAUSES, out=tmp_path, **SMALL | {"learning_rate": 1e30})
+    assert segbot.fit(CLAUSES, out=tmp_path, **SMALL).members[0].epoch == 2
 
 
 def test_each_member_keeps_its_own_best_epoch_and_stops_alone():

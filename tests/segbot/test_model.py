@@ -121,4 +121,7 @@ def test_the_pointers_memory_is_bounded_on_a_4000_token_document():
 
 def test_an_id_out_of_range_is_not_silently_clamped():
     params, batch = case(segbot)
-    assert np.isnan(segbot.loss(params, batch._replace(tokens=batch.tokens._replace(ids=batch.tokens.ids + 10**6))))
+    wrong = batch._replace(tokens=batch.tokens._replace(ids=batch.tokens.ids + 10**6))
+    assert np.isnan(jax.jit(segbot.loss)(params, wrong))
+    with pytest.raises(segbot.InputError, match="ids outside 0 to"):
+        segbot.loss(params, wrong)
