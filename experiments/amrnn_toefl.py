@@ -47,7 +47,7 @@ def cross_validation(place: Place, folds: int = 5) -> Result:
     right, wrong = list[bool](), list[bool]()
     for k in range(folds):
         rest, held_out = ([one for one in train + dev if (fold[one.story] == k) == held] for held in (False, True))
-        model = amrnn.fit(rest, out=place.out / str(k), **MINILM | {"epochs": 6})
+        model = amrnn.fit(rest, out=place.out / str(k), **dict(MINILM, members=2, epochs=6))
         asked += held_out
         for hits, questions in ((right, held_out), (wrong, controls.wrong_story(held_out))):
             hits += metrics.hits(held_out, [answer.probabilities for answer in model.answer_many(questions)])

@@ -58,8 +58,8 @@ ROWS: dict[str, Callable[[Place], Result]] = {
     "scidtb-roberta": partial(train_and_test, SCIDTB, **ROBERTA),
     "scidtb-roberta-fine-tuned": fine_tuned,
     # A window holds about five sentences, so the batch is smaller to give as many steps.
-    "scidtb-tok-roberta": partial(train_and_test, SCIDTB, extension="tok", **ROBERTA | {"batch_size": 8}),
-    "gum-roberta": partial(train_and_test, "gum", **ROBERTA | {"members": 1, "epochs": 8, "buckets": 3}),
+    "scidtb-tok-roberta": partial(train_and_test, SCIDTB, extension="tok", **dict(ROBERTA, batch_size=8)),
+    "gum-roberta": partial(train_and_test, "gum", **dict(ROBERTA, members=1, epochs=8, buckets=3)),
     "german-xlm-r": partial(train_and_test, "deu.rst.pcc", **XLM_R),
     "spanish-xlm-r": partial(train_and_test, "spa.rst.rststb", **XLM_R),
     "chinese-xlm-r": partial(train_and_test, "zho.dep.scidtb", **XLM_R),

@@ -20,7 +20,7 @@ _PENALTIES = (1.0, 1.2, 1.4, 1.6, 1.8, 2.0, 2.5)
 def by_document(place: Place, **settings: Any) -> Result:
     train, dev, test = choi.split_by_document(choi.read_choi(corpus("choi", place.data_dir)))
     model = segbot.fit(
-        train, dev, out=place.out, **MINILM | {"batch_size": 16, "epochs": 12, "dropout": 0.1} | settings
+        train, dev, out=place.out, **dict(MINILM, batch_size=16, epochs=12, dropout=0.1, **settings)
     )
     baseline = {"lookup table": metrics.score(test, choi.lookup_table(train, test))["pk"]}
     return {"test": model.evaluate(test), "baseline": baseline, **describe(model)}

@@ -45,15 +45,15 @@ def init_gru(
 
 
 def project(gru: GRU, x: Float[Array, "*batch features"]) -> Gates:
-    """W x + b for each gate: the part of a step that does not depend on the state."""
-    return Gates(*(x @ weight + bias for weight, bias in zip(jnp.unstack(gru.input), jnp.unstack(gru.bias))))
+    """W x for each gate: the part of a step that does not depend on the state."""
+    return Gates(*(x @ weight for weight in jnp.unstack(gru.input)))
 
 
 def cell(gru: GRU, h: Float[Array, "*batch hidden"], x: Gates) -> Float[Array, "*batch hidden"]:
     """The next state, from the last one and `project(gru, input)`."""
-    weight = Gates(*gru.recurrent)
-    bias = Gates(*(jnp.zeros_like(gru.bias) if gru.recurrent_bias is None else gru.recurrent_bias))
-    r = jax.nn.sigmoid(x.reset + h @ weight.reset + bias.reset)
-    z = jax.nn.sigmoid(x.update + h @ weight.update + bias.update)
-    recalled = (r * h) @ weight.new if gru.recurrent_bias is None else r * (h @ weight.new + bias.new)
-    return z * h + (1 - z) * jnp.tanh(x.new + recalled)
+    weight, bias = Gates(*gru.recurrent), Gates(*gru.bias)
+    second = Gates(*(jnp.zeros_like(gru.bias) if gru.recurrent_bias is None else gru.recurrent_bias))
+    r = jax.nn.sigmoid(x.reset + h @ weight.reset + bias.reset + second.reset)
+    z = jax.nn.sigmoid(x.update + h @ weight.update + bias.update + second.update)
+    recalled = (r * h) @ weight.new if gru.recurrent_bias is None else r * (h @ weight.new + second.new)
+    return z * h + (1 - z) * jnp.tanh(x.new + recalled + bias.new)

@@ -52,7 +52,7 @@ def recur(
         else:
             gates = project(gru, inputs.swapaxes(0, 1))
         start = jnp.zeros_like(gates.new[0]) if initial is None else initial
-        sweeps.append(Sweep(gru.recurrent, gru.recurrent_bias, gates, start))
+        sweeps.append(Sweep(gru.recurrent, gru.bias, gru.recurrent_bias, gates, start))
     if scan.layout == "plain":
         states = [_plain(gru, one, real, reverse) for gru, one, reverse in zip(directions, sweeps, (False, True))]
     else:
@@ -70,11 +70,11 @@ def _plain(gru: GRU, one: Sweep, real: Array, reverse: bool) -> Array:
 
 def _flip(tree: Any) -> Any:
     """Reverse time in every sequence of a tree; weights and initial states have no time axis."""
-    if isinstance(tree, Sweep):
-        return tree._replace(inputs=_flip(tree.inputs))
-    return jax.tree.map(
-        lambda x: _flip(x) if isinstance(x, Sweep) else x[::-1], tree, is_leaf=lambda x: isinstance(x, Sweep)
-    )
+
+    def flip(x: Any) -> Any:
+        return x._replace(inputs=_flip(x.inputs)) if isinstance(x, Sweep) else x[::-1]
+
+    return jax.tree.map(flip, tree, is_leaf=lambda x: isinstance(x, Sweep))
 
 
 @partial(jax.jit, static_argnums=(0, 1))

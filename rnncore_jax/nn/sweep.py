@@ -17,6 +17,7 @@ class Sweep(NamedTuple):
     """What one direction reads."""
 
     recurrent: Float[Array, "3 hidden hidden"]
+    bias: Float[Array, "3 hidden"]
     recurrent_bias: Float[Array, "3 hidden"] | None
     inputs: Gates
     initial: Float[Array, "batch hidden"]
@@ -49,16 +50,17 @@ def _fan_in(parts: Sequence[Array], weights: Sequence[Array], fused: bool) -> Ar
 def forward(sweep: Sweep, mask: Bool[Array, "time batch 1"], reverse: bool, fused: bool, unroll: int) -> Trace:
     """Scan the cell. `fused` makes one wide product a step in place of one per gate."""
     weights = jnp.unstack(sweep.recurrent)
-    bias = None if sweep.recurrent_bias is None else Gates(*jnp.unstack(sweep.recurrent_bias))
+    bias = jnp.unstack(sweep.bias)
+    second = None if sweep.recurrent_bias is None else jnp.unstack(sweep.recurrent_bias)
 
     def step(h: Array, now: tuple[Gates, Array]) -> tuple[Array, Trace]:
-        x, real = now
-        if bias is None:
+        x, real = Gates(*(part + b for part, b in zip(now[0], bias))), now[1]
+        if second is None:
             reset, update = _fan_out(h, weights[:2], fused)
             r, z, recalled = _sigmoid(x.reset + reset), _sigmoid(x.update + update), None
             n = jnp.tanh(x.new + (r * h) @ weights[2])
         else:
-            reset, update, recalled = (part + b for part, b in zip(_fan_out(h, weights, fused), bias))
+            reset, update, recalled = (part + b for part, b in zip(_fan_out(h, weights, fused), second))
             r, z = _sigmoid(x.reset + reset), _sigmoid(x.update + update)
             n = jnp.tanh(x.new + r * recalled)
         h = jnp.where(real, n + z * (h - n), 0)
@@ -97,5 +99,5 @@ def backward(
     else:
         read, written = (previous,) * 3, d._replace(new=d.new * gates.reset)
     d_recurrent = jnp.stack([lax.collapse(h, 0, 2).T @ lax.collapse(part, 0, 2) for h, part in zip(read, written)])
-    d_bias = None if recalled is None else jnp.stack([part.sum((0, 1)) for part in written])
-    return Sweep(d_recurrent, d_bias, d, d_initial)
+    d_bias, d_second = (jnp.stack([part.sum((0, 1)) for part in parts]) for parts in (d, written))
+    return Sweep(d_recurrent, d_bias, None if recalled is None else d_second, d, d_initial)
