@@ -25,7 +25,7 @@ def show(model: segbot.Segmenter, text: str) -> None:
 def main() -> None:
     runtime.set_up_process()
     print("1. The bundled model cuts English into discourse units:")
-    show(segbot.load(), "Although it rained, we left early to catch the train that goes north.")
+    show(segbot.load(), "Although the train was late, we decided to wait because the road had flooded.")
 
     print("\n2. Training four SegBots in one vmapped step, on generated clauses ...")
     train, dev, test = (generated.clauses(count, seed) for seed, count in enumerate((400, 50, 100)))
