@@ -14,6 +14,7 @@ from amrnn_jax.model import Batch
 from amrnn_jax.questions import Question
 from rnncore_jax.text.buckets import Epochs, Sizes, padded, round_up
 from rnncore_jax.text.features import Featurizer, Table, given_vectors, split_like
+from rnncore_jax.text.packing import first_places
 
 Rows = Int[np.ndarray, "words"]  # A text, as rows of the corpus's table.
 _QUESTIONS = 8  # The most on one row. A story with more takes further rows, so that it does not widen every batch.
@@ -36,7 +37,7 @@ class Example(NamedTuple):
 class Corpus(NamedTuple):
     table: Table
     examples: list[Example]
-    line: int  # The length of the lines that questions and choices are packed into.
+    line: int  # The longest text that a line of questions and choices holds.
 
 
 def encode_corpus(questions: Sequence[Question], featurizer: Featurizer, config: Config, cache: bool = False) -> Corpus:
@@ -77,69 +78,49 @@ def encode_corpus(questions: Sequence[Question], featurizer: Featurizer, config:
     return Corpus(table, examples, round_up(max(longest, 48), fine=True))
 
 
-def _pack(example: Example, line: int) -> tuple[list[int], int]:
-    """Where each text starts when the lines are laid end to end, and how many lines that takes. First fit."""
-    used: list[int] = []
-    starts = []
-    for text in (text for item in example.items for text in item.texts):
-        chosen = next((i for i, taken in enumerate(used) if taken + len(text) <= line), len(used))
-        used += [0] * (chosen == len(used))
-        starts.append(chosen * line + used[chosen])
-        used[chosen] += len(text) + 1  # The gap resets the GRUs.
-    return starts, len(used)
-
-
-def _all_texts(group: Sequence[Example]) -> list[Rows]:
-    """The stories, then every question and choice."""
-    return [one.story for one in group] + [text for one in group for item in one.items for text in item.texts]
+def _texts(group: Sequence[Example]) -> list[Rows]:
+    """Every question and choice."""
+    return [text for one in group for item in one.items for text in item.texts]
 
 
 def measure(corpus: Corpus, group: Sequence[Example]) -> Sizes:
+    texts = _texts(group)
     return {
         "rows": len(group),
         "length": max(len(one.story) for one in group),
-        "lines": max(_pack(one, corpus.line)[1] for one in group),
+        "text rows": first_places(list(map(len, texts)), corpus.line)[1],
         "questions": max(len(one.items) for one in group),
         "choices": max(len(item.texts) - 1 for one in group for item in one.items),
-        **corpus.table.measure(_all_texts(group)),
+        **corpus.table.measure([one.story for one in group] + texts),
     }
 
 
 def collate(corpus: Corpus, group: Sequence[Example], sizes: Sizes) -> Batch:
-    tokens, indices = corpus.table.gather(_all_texts(group), sizes)
+    tokens, indices = corpus.table.gather([one.story for one in group] + _texts(group), sizes)
     story, story_mask = padded(indices[: len(group)], sizes["rows"], sizes["length"])
     sentence_ends = np.zeros_like(story_mask)
-    lines: Any = np.full((sizes["rows"], sizes["lines"] * corpus.line), -1, np.int32)
+    lines: Any = np.full(sizes["text rows"] * (corpus.line + 1), -1, np.int32)
     shape = (sizes["rows"], sizes["questions"], sizes["choices"])
     spans = np.zeros((*shape[:2], shape[2] + 1, 2), np.int32)
     choice_mask, right = np.zeros((2, *shape), bool)
     evidence = np.zeros((*shape, group[0].items[0].evidence.shape[1]), np.float32)
-    texts = iter(indices[len(group) :])
+    texts = indices[len(group) :]
+    placed = zip(first_places(list(map(len, texts)), corpus.line)[0], texts)
     for row, example in enumerate(group):
         sentence_ends[row, example.sentence_ends] = True
-        starts = iter(_pack(example, corpus.line)[0])
         for slot, item in enumerate(example.items):
-            for place, start, text in zip(range(len(item.texts)), starts, texts):
-                lines[row, start : start + len(text)] = text
+            for place, (start, text) in zip(range(len(item.texts)), placed):
+                lines[start : start + len(text)] = text
                 spans[row, slot, place] = start, start + len(text) - 1
             choice_mask[row, slot, : len(item.evidence)] = True
             right[row, slot, list(item.answers)] = True
             evidence[row, slot, : len(item.evidence)] = item.evidence
-    lines = lines.reshape(sizes["rows"], -1, corpus.line)
-    arrays: Any = (
-        story,
-        story_mask,
-        sentence_ends,
-        np.maximum(lines, 0),
-        lines >= 0,
-        spans,
-        choice_mask,
-        right,
-        evidence,
-    )
-    return Batch(tokens, *arrays)
+    lines = lines.reshape(sizes["text rows"], -1)
+    arrays: Any = (story, story_mask, sentence_ends, np.maximum(lines, 0), lines >= 0, spans)
+    answers: Any = (choice_mask, right, evidence)
+    return Batch(tokens, *arrays, *answers)
 
 
 def epochs(corpus: Corpus, config: Config) -> Epochs[Example, Batch]:
     lengths = [len(example.story) for example in corpus.examples]
-    return Epochs(corpus.examples, lengths, partial(measure, corpus), partial(collate, corpus), config)
+    return Epochs(corpus.examples, lengths, lambda group, _: measure(corpus, group), partial(collate, corpus), config)

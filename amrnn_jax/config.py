@@ -27,7 +27,6 @@ class Config(Settings):
 
     hidden: int = inherited("hidden", 32)
     batch_size: int = inherited("batch_size", 8)
-    buckets: int = inherited("buckets", 1)
     epochs: int = inherited("epochs", 20)
     dropout: PerMember = inherited("dropout", 0.5)
     word_dropout: float = inherited("word_dropout", 0.1)

@@ -28,14 +28,14 @@ class Params(struct.PyTreeNode):
 
 
 class Batch(NamedTuple):
-    """A row is a story with all its questions. Their texts are packed into lines, with a gap between texts."""
+    """A row is a story with all its questions. The texts of all rows are packed into lines, with gaps between."""
 
     tokens: Tokens
     story: Int[Array, "stories words"]  # Into `tokens`.
     story_mask: Bool[Array, "stories words"]
     sentence_ends: Bool[Array, "stories words"]
-    lines: Int[Array, "stories lines length"]  # Into `tokens`.
-    line_mask: Bool[Array, "stories lines length"]
+    lines: Int[Array, "lines length"]  # Into `tokens`.
+    line_mask: Bool[Array, "lines length"]
     spans: Int[Array, "stories questions texts 2"]  # First and last place in the lines: the question, then each choice.
     choice_mask: Bool[Array, "stories questions choices"]
     right: Bool[Array, "stories questions choices"]
@@ -66,13 +66,9 @@ def encode_texts(
     params: Params, words: Float[Array, "distinct features"], batch: Batch, dropout: Dropout | None
 ) -> Float[Array, "stories questions texts width"]:
     """V = [y_f(T) || y_b(1)], for each question and each choice."""
-    lines, mask = (jax.lax.collapse(x, 0, 2) for x in (batch.lines, batch.line_mask))
-    states = bigru(
-        params.question, Lookup(words, lines), mask, Scan(params.config.recurrence, params.config.unroll), dropout
-    )[-1]
-    first, last = jnp.unstack(jax.lax.collapse(batch.spans, 1, 3), axis=-1)
-    vectors = summary(states.reshape(len(first), -1, states.shape[-1]), first, last)
-    return drop(vectors.reshape(*batch.spans.shape[:3], -1), dropout, "texts")
+    scan = Scan(params.config.recurrence, params.config.unroll)
+    states = bigru(params.question, Lookup(words, batch.lines), batch.line_mask, scan, dropout)[-1]
+    return drop(summary(jax.lax.collapse(states, 0, 2), batch.spans[..., 0], batch.spans[..., 1]), dropout, "texts")
 
 
 @jax.named_scope("hop")

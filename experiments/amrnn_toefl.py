@@ -15,6 +15,7 @@ from rnncore_jax.text.encoder import Encoder
 
 ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 MINILM: dict[str, Any] = {"encoder": ENCODER, "hashes": 0, "epochs": 10}
+FOLDS: dict[str, Any] = {**MINILM, "members": 2, "epochs": 6}
 HOPS_ONLY: dict[str, Any] = {**MINILM, "evidence": False, "epochs": 5}
 
 
@@ -47,7 +48,7 @@ def cross_validation(place: Place, folds: int = 5) -> Result:
     right, wrong = list[bool](), list[bool]()
     for k in range(folds):
         rest, held_out = ([one for one in train + dev if (fold[one.story] == k) == held] for held in (False, True))
-        model = amrnn.fit(rest, out=place.out / str(k), **dict(MINILM, members=2, epochs=6))
+        model = amrnn.fit(rest, out=place.out / str(k), **FOLDS)
         asked += held_out
         for hits, questions in ((right, held_out), (wrong, controls.wrong_story(held_out))):
             hits += metrics.hits(held_out, [answer.probabilities for answer in model.answer_many(questions)])

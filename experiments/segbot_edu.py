@@ -17,6 +17,8 @@ ROBERTA: dict[str, Any] = {
     "epochs": 12,
     "members": 4,
 }
+WINDOWS: dict[str, Any] = {**ROBERTA, "batch_size": 8}  # A window holds about five sentences.
+GUM: dict[str, Any] = {**ROBERTA, "members": 1, "epochs": 8, "buckets": 3}
 XLM_R: dict[str, Any] = {
     **ENCODED,
     "encoder": "FacebookAI/xlm-roberta-base",
@@ -57,9 +59,8 @@ ROWS: dict[str, Callable[[Place], Result]] = {
     "scidtb-default": partial(train_and_test, SCIDTB),
     "scidtb-roberta": partial(train_and_test, SCIDTB, **ROBERTA),
     "scidtb-roberta-fine-tuned": fine_tuned,
-    # A window holds about five sentences, so the batch is smaller to give as many steps.
-    "scidtb-tok-roberta": partial(train_and_test, SCIDTB, extension="tok", **dict(ROBERTA, batch_size=8)),
-    "gum-roberta": partial(train_and_test, "gum", **dict(ROBERTA, members=1, epochs=8, buckets=3)),
+    "scidtb-tok-roberta": partial(train_and_test, SCIDTB, extension="tok", **WINDOWS),
+    "gum-roberta": partial(train_and_test, "gum", **GUM),
     "german-xlm-r": partial(train_and_test, "deu.rst.pcc", **XLM_R),
     "spanish-xlm-r": partial(train_and_test, "spa.rst.rststb", **XLM_R),
     "chinese-xlm-r": partial(train_and_test, "zho.dep.scidtb", **XLM_R),

@@ -11,7 +11,8 @@ from experiments.harness import Place, Result, describe, run
 from segbot_jax import Document, metrics
 from segbot_jax.topics import sentence_vectors
 
-MINILM: dict[str, Any] = {"encoder": "sentence-transformers/all-MiniLM-L6-v2", "buckets": 1}
+MINILM: dict[str, Any] = {"encoder": "sentence-transformers/all-MiniLM-L6-v2"}
+BY_DOCUMENT: dict[str, Any] = {**MINILM, "epochs": 12, "batch_size": 16, "dropout": 0.1}
 DISJOINT: dict[str, Any] = {**MINILM, "epochs": 5, "batch_size": 32, "learning_rate": 5e-3, "dropout": 0.0}
 TUNED: dict[str, Any] = {"neighbours": 12, "layers": 2, "hidden": 48, "dropout": 0.2}
 _PENALTIES = (1.0, 1.2, 1.4, 1.6, 1.8, 2.0, 2.5)
@@ -19,9 +20,7 @@ _PENALTIES = (1.0, 1.2, 1.4, 1.6, 1.8, 2.0, 2.5)
 
 def by_document(place: Place, **settings: Any) -> Result:
     train, dev, test = choi.split_by_document(choi.read_choi(corpus("choi", place.data_dir)))
-    model = segbot.fit(
-        train, dev, out=place.out, **dict(MINILM, batch_size=16, epochs=12, dropout=0.1, **settings)
-    )
+    model = segbot.fit(train, dev, out=place.out, **BY_DOCUMENT | settings)
     baseline = {"lookup table": metrics.score(test, choi.lookup_table(train, test))["pk"]}
     return {"test": model.evaluate(test), "baseline": baseline, **describe(model)}
 

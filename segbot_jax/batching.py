@@ -10,6 +10,7 @@ from jaxtyping import Int
 
 from rnncore_jax.text.buckets import Epochs, Sizes, padded
 from rnncore_jax.text.features import Featurizer, Table, given_vectors, split_like
+from rnncore_jax.text.packing import counting, first_places, pack
 from segbot_jax.config import Config
 from segbot_jax.documents import Document
 from segbot_jax.model import Batch
@@ -80,18 +81,33 @@ def examples(corpus: Corpus, window: int) -> list[Example]:
     return found
 
 
-def measure(table: Table, group: Sequence[Example]) -> Sizes:
-    sizes = {"length": max(len(one.rows) for one in group), "segments": max(len(one.ends) for one in group)}
-    sizes["slots"] = sum(len(one.ends) for one in group)
-    return {"rows": len(group), **sizes, **table.measure([one.rows for one in group])}
+def measure(table: Table, group: Sequence[Example], bucket: Sizes | None = None) -> Sizes:
+    """The sizes that a group needs, in lines as long as its bucket's longest example, or else its own."""
+    lengths, counts = [len(one.rows) for one in group], [len(one.ends) for one in group]
+    length, segments = (bucket["length"], bucket["segments"]) if bucket else (max(lengths), max(counts))
+    return {
+        "rows": len(group),
+        "length": length,
+        "segments": segments,
+        "unit rows": first_places(lengths, length)[1],
+        "segment rows": first_places(counts, segments)[1],
+        "pair rows": sum(len(one.rows) - end - 1 for one in group for end in (-1, *one.ends)[: len(one.ends)]),
+        **table.measure([one.rows for one in group]),
+    }
 
 
 def collate(table: Table, group: Sequence[Example], sizes: Sizes) -> Batch:
     tokens, indices = table.gather([one.rows for one in group], sizes)
+    lengths, counts = [len(one.rows) for one in group], [len(one.ends) for one in group]
     ends, real = padded([one.ends for one in group], sizes["rows"], sizes["segments"])
-    slots = np.full((sizes["rows"], -(-sizes["slots"] // sizes["rows"])), -1, np.int32)
-    slots.flat[: real.sum()] = np.flatnonzero(real)
-    arrays: Any = (*padded(indices, sizes["rows"], sizes["length"]), np.where(real, ends, -1), slots)
+    units = pack(lengths, sizes["length"], sizes["unit rows"], sizes["rows"])
+    segments = pack(counts, sizes["segments"], sizes["segment rows"], sizes["rows"])
+    row, number = np.nonzero(real)
+    start = np.where(number > 0, ends[row, number - 1] + 1, 0)
+    segment, offset = counting(np.take(lengths, row) - start)
+    pairs = np.zeros((sizes["pair rows"], 2), np.int32)
+    pairs[: len(segment)] = np.stack([(segments.first[row] + number)[segment], start[segment] + offset], axis=1)
+    arrays: Any = (*padded(indices, sizes["rows"], sizes["length"]), np.where(real, ends, -1), units, segments, pairs)
     return Batch(tokens, *arrays)
 
 

@@ -1,14 +1,17 @@
 """Greedy decoding of a whole batch, by a whole ensemble, in one loop on the device."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-from rnncore_jax.nn.gru import cell, project
+from rnncore_jax.nn.gru import cell, project, split_weights
 from rnncore_jax.nn.weights import cast, over_members
-from segbot_jax.model import Batch, Encoded, Params, encode, point
+from segbot_jax.model import Batch, Encoded, Params, encode
+from segbot_jax.pointer import point, score
+
+_LEAST_ROWS = 16  # That a step of decoding works on.
 
 
 class Limits(NamedTuple):
@@ -34,11 +37,11 @@ def divisible(units: Array | int, least: Array | int, most: Array | int) -> Arra
 
 
 def _allowed(
-    limits: Limits, start: Int[Array, "batch"], mask: Bool[Array, "batch units"]
+    limits: Limits, start: Int[Array, "batch"], counts: Int[Array, "batch"], units: int
 ) -> Bool[Array, "batch units"]:
     """The ends that keep this segment, and all later ones, within the limits. Failing that, one segment is short."""
     least, most, carried, beyond = limits
-    position, count = jnp.arange(mask.shape[1]), mask.sum(1, keepdims=True)
+    position, count = jnp.arange(units), counts[:, None]
     opening = jnp.where(start == 0, -carried, start)[:, None]
     length, total = position + 1 - opening, count + beyond[:, None] - opening
     possible, rest_fits = divisible(total, least, most), divisible(total - length, least, most)
@@ -49,32 +52,48 @@ def _allowed(
 
 
 def decode_together(members: Params, batch: Batch, limits: Limits | None = None) -> Decoded:
-    """At each step the members' distributions are averaged, and all go on from the one end that is picked."""
-    members = cast(members, members.config.precision)
+    """At each step the members' distributions are averaged, and all go on from the one end that is picked.
+
+    Rows differ in their number of segments, so a step advances only the quarter that have the most units left.
+    """
+    config, (rows, units) = members.config, batch.mask.shape
+    members = cast(members, config.precision)
     encoded = over_members(lambda params: encode(params, batch), members)
-    position, count = jnp.arange(batch.mask.shape[1]), batch.mask.sum(1)
+    members = members.replace(decoder=tuple(map(split_weights, members.decoder)))
+    position, counts, at_once = jnp.arange(units), batch.mask.sum(1), max(rows // 4, _LEAST_ROWS)
 
-    def step(carry: tuple[Array, tuple[Array, ...], Decoded]) -> tuple[Array, tuple[Array, ...], Decoded]:
-        start, states, found = carry
-        token = jnp.take_along_axis(batch.indices, start[:, None], axis=1, mode="clip")[:, 0]
+    def step(carry: tuple[Array, list[Array], Decoded]) -> tuple[Array, list[Array], Decoded]:
+        starts, states, found = carry
+        row: Any = jax.lax.top_k((counts - starts).astype(float), at_once)[1] if rows > at_once else slice(None)
+        start, count = starts[row], counts[row]
+        token = jnp.take_along_axis(batch.indices[row], start[:, None], axis=1, mode="clip")[:, 0]
 
-        def advance(params: Params, encoded: Encoded, states: tuple[Array, ...]) -> tuple[tuple[Array, ...], Array]:
-            layers = [encoded.inputs.rows[token]]
+        def advance(params: Params, encoded: Encoded, states: list[Array]) -> tuple[list[Array], Array]:
+            layers = [encoded.words[token]]
             for gru, h in zip(params.decoder, states):
-                layers.append(cell(gru, h, project(gru, layers[-1])))
-            return tuple(layers[1:]), jnp.exp(point(params, encoded.keys, layers[-1], start, batch.mask))
+                layers.append(cell(gru, h[row], project(gru, layers[-1])))
+            keys = jnp.take(encoded.keys, batch.units.first[row, None] + position, axis=0, mode="clip")
+            u = score(config, params.v, keys + (layers[-1] @ params.w2)[:, None])
+            return [h.at[row].set(new) for h, new in zip(states, layers[1:])], jnp.exp(point(config, u, start, count))
 
         states, each = over_members(advance, members, encoded, states)
-        mean, candidates = each.mean(0), batch.mask & (position >= start[:, None])
-        allowed = candidates if limits is None else candidates & _allowed(limits, start, batch.mask)
+        mean, candidates = each.mean(0), (position >= start[:, None]) & (position < count[:, None])
+        allowed = candidates
+        if limits is not None:
+            allowed &= _allowed(
+                limits._replace(carried=limits.carried[row], beyond=limits.beyond[row]), start, count, units
+            )
         end = jnp.maximum(jnp.argmax(jnp.where(allowed, mean, -1), axis=1), start)
         chosen = candidates & (position == end[:, None])
-        found = jax.tree.map(lambda new, old: jnp.where(chosen, new, old), Decoded(chosen, mean, each.std(0)), found)
-        return end + 1, states, found
+        new = Decoded(chosen, mean, each.std(0))
+        found = jax.tree.map(lambda x, old: old.at[row].set(jnp.where(chosen, x, old[row])), new, found)
+        return starts.at[row].set(end + 1), states, found
 
-    nothing = Decoded(jnp.zeros(batch.mask.shape, bool), *[jnp.zeros(batch.mask.shape)] * 2)
-    with jax.named_scope("decode"):  # Every step moves every start forward, so there are at most `units` of them.
-        return jax.lax.while_loop(lambda c: (c[0] < count).any(), step, (0 * count, encoded.initial, nothing))[2]
+    zero = jnp.zeros((len(members.v), rows, members.v.shape[1]), config.precision)
+    states = [zero if first is None else first for first in encoded.initial]
+    nothing = Decoded(jnp.zeros((rows, units), bool), *[jnp.zeros((rows, units))] * 2)
+    with jax.named_scope("decode"):  # Every step moves a start forward, so the loop ends.
+        return jax.lax.while_loop(lambda c: (c[0] < counts).any(), step, (0 * counts, states, nothing))[2]
 
 
 @jax.jit

@@ -5,19 +5,20 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 from flax import struct
+from jax.lax import collapse
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from rnncore_jax.nn.bigru import BiGRU, bigru, init_bigru, summary
 from rnncore_jax.nn.dropout import Dropout, drop, dropout_from
 from rnncore_jax.nn.embedding import Embedding, Lookup, Tokens, check_ids, embed, init_embedding
 from rnncore_jax.nn.gru import GRU, init_gru
-from rnncore_jax.nn.masking import masked_log_softmax, standardize
+from rnncore_jax.nn.lines import Lines
+from rnncore_jax.nn.masking import IMPOSSIBLE, standardize
 from rnncore_jax.nn.noise import initial
 from rnncore_jax.nn.recurrence import Scan, recur
 from rnncore_jax.nn.weights import cast, l2_penalty
 from segbot_jax.config import Config
-
-_POINTER_ELEMENTS = 2**23  # The most of the [segments, units, width] tensor that exists at once.
+from segbot_jax.pointer import point, score_pairs
 
 
 class Params(struct.PyTreeNode):
@@ -31,17 +32,21 @@ class Params(struct.PyTreeNode):
 
 
 class Batch(NamedTuple):
+    """Padded rows, and a layout of them that lets the model skip the padding."""
+
     tokens: Tokens
     indices: Int[Array, "batch units"]  # Into `tokens`.
     mask: Bool[Array, "batch units"]
     ends: Int[Array, "batch segments"]  # The last unit of each gold segment, then -1. Decoding ignores it.
-    slots: Int[Array, "batch some"]  # Where in `ends.ravel()` the real ones lie, then -1: the loss skips the padding.
+    units: Lines  # What the encoder reads.
+    segments: Lines  # What the decoder reads.
+    pairs: Int[Array, "pairs 2"]  # Each segment's place in `segments`, with each unit that could end it. Then zeros.
 
 
 class Encoded(NamedTuple):
-    inputs: Lookup
-    keys: Float[Array, "batch units width"]  # W1 h_j
-    initial: tuple[Float[Array, "batch width"], ...]  # Each decoder layer's first state.
+    words: Float[Array, "distinct features"]
+    keys: Float[Array, "places width"]  # W1 h_j, as `Batch.units` lays them out.
+    initial: tuple[Float[Array, "batch width"] | None, ...]  # Each decoder layer's first state. None is zero.
 
 
 def init(key: PRNGKeyArray, config: Config) -> Params:
@@ -63,74 +68,42 @@ def init(key: PRNGKeyArray, config: Config) -> Params:
 @jax.named_scope("encoder")
 def encode(params: Params, batch: Batch, dropout: Dropout | None = None) -> Encoded:
     """h_n = [forward h_n || backward h_n]."""
-    config = params.config
-    inputs = Lookup(embed(params.embedding, batch.tokens, config, dropout), batch.indices)
-    x = standardize(inputs.rows[inputs.indices], batch.mask) if config.normalize_inputs else inputs
-    layers = bigru(params.encoder, x, batch.mask, Scan(config.recurrence, config.unroll), dropout)
-    keys = drop(layers[-1], dropout, "encoded") @ params.w1
+    config, lines = params.config, batch.units
+    words = embed(params.embedding, batch.tokens, config, dropout)
+    x: Array | Lookup = Lookup(words, lines.pack(batch.indices))
+    if config.normalize_inputs:
+        x = lines.pack(standardize(words[batch.indices], batch.mask))
+    layers = bigru(params.encoder, x, lines.mask, Scan(config.recurrence, config.unroll), dropout)
+    keys = collapse(drop(layers[-1], dropout, "encoded"), 0, 2) @ params.w1
     if config.decoder == "narrow":  # The paper gives no first state, so it is zero.
-        return Encoded(inputs, keys, (jnp.zeros_like(keys[:, 0]),))
-    last = batch.mask.sum(1, keepdims=True) - 1
-    return Encoded(inputs, keys, tuple(summary(states, 0 * last, last)[:, 0] for states in layers))
-
-
-def _selu(x: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
-    """`jax.nn.selu` with exp in place of expm1, which is several times slower on a CPU."""
-    return 1.0507009873554805 * jnp.where(x > 0, x, 1.6732632423543772 * (jnp.exp(jnp.minimum(x, 0)) - 1))
-
-
-@jax.named_scope("pointer")
-def point(
-    params: Params,
-    keys: Float[Array, "batch units width"],
-    state: Float[Array, "batch width"],
-    start: Int[Array, "batch"],
-    mask: Bool[Array, "batch units"],
-) -> Float[Array, "batch units"]:
-    """log softmax(u), with u_j = v · tanh(W1 h_j + W2 d), over the units from the segment's start to the last."""
-    mixed = keys + (state @ params.w2)[:, None]
-    position = jnp.arange(mask.shape[1])
-    candidates = mask & (position >= start[:, None])
-    if params.config.pointer == "selu":
-        return masked_log_softmax(_selu(_selu(mixed) @ params.v), candidates)
-    u = (jnp.tanh(mixed) @ params.v).astype(jnp.float32)
-    if params.config.pointer == "hazard":
-        # Not in the paper: u_j is the log odds of ending at j, given no earlier end. The paper's scores have to
-        # rank the next boundary above all later ones, which does not carry over to longer inputs.
-        odds = jnp.where(position < mask.sum(1, keepdims=True) - 1, u - 2, 0)  # Most units end nothing.
-        survives = jnp.where(candidates & (position < mask.sum(1, keepdims=True) - 1), jax.nn.log_sigmoid(-odds), 0)
-        u = odds + jnp.cumsum(survives, axis=1)
-    return masked_log_softmax(u, candidates)
+        return Encoded(words, keys, (None,))
+    last = lines.first + batch.mask.sum(1) - 1
+    return Encoded(words, keys, tuple(summary(collapse(states, 0, 2), lines.first, last) for states in layers))
 
 
 @jax.jit
-def _teacher_forced(
-    params: Params, batch: Batch, slots: Int[Array, "chosen"], dropout: Dropout | None
-) -> Float[Array, "chosen units"]:
-    """The pointer's log distribution for some of the gold segments. The decoder reads the gold starts."""
-    config = params.config
+def _teacher_forced(params: Params, batch: Batch, dropout: Dropout | None) -> Float[Array, "places units"]:
+    """The pointer's log distribution at each place of `batch.segments`. The decoder reads the gold starts."""
+    config, lines = params.config, batch.segments
     params = cast(params, config.precision)
-    inputs, keys, firsts = encode(params, batch, dropout)
-    starts = jnp.pad(batch.ends[:, :-1] + 1, ((0, 0), (1, 0)))
+    words, keys, initial = encode(params, batch, dropout)
+    starts = lines.pack(jnp.pad(batch.ends[:, :-1] + 1, ((0, 0), (1, 0))))
     with jax.named_scope("decoder"):
-        states = inputs.rows[jnp.take_along_axis(inputs.indices, starts, axis=1, mode="clip")]
-        for gru, first in zip(params.decoder, firsts):
-            (states,) = recur((gru,), states, batch.ends >= 0, Scan(config.recurrence, config.unroll), first)
-
-    def some(chosen: Array) -> Array:
-        row, segment = jnp.divmod(chosen, starts.shape[1])
-        return point(params, keys[row], states[row, segment], starts[row, segment], batch.mask[row])
-
-    at_once = max(1, _POINTER_ELEMENTS // keys[0].size)
-    if len(slots) <= at_once:
-        return some(slots)
-    parts = jnp.pad(slots, (0, -len(slots) % at_once)).reshape(-1, at_once)
-    return jax.lax.collapse(jax.lax.map(jax.checkpoint(some), parts), 0, 2)[: len(slots)]
+        states = words[batch.indices[lines.row, starts]]
+        for gru, first in zip(params.decoder, initial):
+            resting = None if first is None else first[lines.row]
+            (states,) = recur((gru,), states, lines.mask, Scan(config.recurrence, config.unroll), resting)
+    row, (segment, unit) = lines.row.ravel(), batch.pairs.T
+    queries = collapse(states, 0, 2) @ params.w2
+    scores = score_pairs(config, params.v, keys, queries, batch.units.first[row[segment]] + unit, segment)
+    u = jnp.zeros((len(row), batch.mask.shape[1])).at[segment, unit].add(scores, mode="promise_in_bounds")
+    return point(config, u, starts.ravel(), batch.mask.sum(1)[row] * lines.mask.ravel())
 
 
 def log_probabilities(params: Params, batch: Batch) -> Float[Array, "batch segments units"]:
     """The pointer's log distribution over ends for each gold segment, under teacher forcing."""
-    return _teacher_forced(params, batch, jnp.arange(batch.ends.size), None).reshape(*batch.ends.shape, -1)
+    log_p = batch.segments.unpack(_teacher_forced(params, batch, None), batch.ends.shape[1])
+    return jnp.where(batch.ends[..., None] >= 0, log_p, IMPOSSIBLE)
 
 
 def loss(
@@ -145,9 +118,8 @@ def loss(
     config = params.config
     check_ids(batch.tokens, config)
     noise = dropout_from(key, config.rate("dropout") if dropout is None else dropout, config.word_dropout)
-    slots = jnp.ravel(batch.slots)
-    log_p = _teacher_forced(params, batch, jnp.maximum(slots, 0), noise)
-    gold = jnp.where(slots >= 0, jnp.ravel(batch.ends)[slots], -1)
+    log_p = _teacher_forced(params, batch, noise)
+    gold = jnp.where(batch.segments.mask, batch.segments.pack(batch.ends), -1).ravel()
     total = -jnp.sum(log_p, where=jnp.arange(log_p.shape[-1]) == gold[:, None])
     count = jnp.maximum(jnp.sum(batch.ends >= 0), 1) if config.loss == "mean" else 1
     return total / count + l2_penalty(params, config.rate("l2") if l2 is None else l2)

@@ -38,7 +38,8 @@ def batches(table: Table, sequences: Sequence[np.ndarray]) -> Iterator[tuple[lis
         return table.measure(group, at_least=max(len(group[0]), 32) if len(sequences) == 1 else 1024)
 
     for chosen, sizes in fixed_batches(list(map(len, sequences)), _BATCH_UNITS, measure):
-        yield chosen, collate(table, [Example(sequences[i]) for i in chosen], sizes | {"segments": 0, "slots": 0})
+        sizes |= {"unit rows": sizes["rows"], "segments": 0, "segment rows": sizes["rows"], "pair rows": 0}
+        yield chosen, collate(table, [Example(sequences[i]) for i in chosen], sizes)
 
 
 def find_cuts(members: Params, corpus: Corpus, least: int = 1, most: int = UNLIMITED) -> list[list[Cut]]:

@@ -28,7 +28,7 @@ settings.load_profile("seeded")
 def _check_shapes():
     """Functions only: JAX rebuilds pytree classes with leaves of other shapes, so fields cannot be checked."""
     pure = [module.name for module in pkgutil.iter_modules(rnncore_jax.nn.__path__, "rnncore_jax.nn.")]
-    pure += ["segbot_jax.model", "segbot_jax.decoding", "amrnn_jax.model", "amrnn_jax.attention"]
+    pure += ["segbot_jax.model", "segbot_jax.pointer", "segbot_jax.decoding", "amrnn_jax.model", "amrnn_jax.attention"]
     checked = functools.cache(jaxtyped(typechecker=beartype))
     for name in pure:
         importlib.import_module(name)

@@ -10,9 +10,9 @@ import amrnn_jax as amrnn
 import segbot_jax as segbot
 from rnncore_jax.nn.weights import named
 
-SMALL = {"hidden": 8, "embedding_size": 8, "hashes": 32, "buckets": 1, "batch_size": 16, "epochs": 2, "quiet": True}
+SMALL = {"hidden": 8, "embedding_size": 8, "hashes": 32, "batch_size": 16, "epochs": 2, "quiet": True}
 SMALL |= {"learning_rate": 0.03, "dropout": 0.1, "word_dropout": 0.05}
-EXACT = {"hidden": 5, "embedding_size": 6, "buckets": 1, "dropout": 0.0, "word_dropout": 0.0}
+EXACT = {"hidden": 5, "embedding_size": 6, "dropout": 0.0, "word_dropout": 0.0}
 
 DOCUMENTS = [
     segbot.Document(

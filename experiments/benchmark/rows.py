@@ -10,12 +10,12 @@ class Row(NamedTuple):
 
 
 # "frozen" is the width of random frozen word vectors, which cost exactly what GloVe's would.
-_EDU = {"preset": "pytorch", "frozen": 300, "hidden": 64}
+_EDU = {"preset": "pytorch", "frozen": 300, "hidden": 64, "buckets": 2}
 _TOPIC = {**_EDU, "level": "topic", "batch_size": 16, "buckets": 3}
 _QA = {"frozen": 300, "hashes": 0, "hidden": 128, "hops": 2, "evidence": False, "average": 0.0}
 
 ROWS = {
-    "segbot-train-default": Row("train", "scidtb", {}),
+    "segbot-train-default": Row("train", "scidtb", {"buckets": 2}),
     "segbot-train-edu-1-layer": Row("train", "scidtb", _EDU),
     "segbot-train-edu-6-layers": Row("train", "scidtb", {**_EDU, "layers": 6}),
     "segbot-train-topic": Row("train", "choi", _TOPIC),

@@ -22,12 +22,12 @@ class AMRNN(nn.Module):
     def batch(arrays: Arrays, device: str = "cpu") -> Batch:
         """A JAX batch without its static padding, and with each question and choice on a row of its own."""
         real = arrays["story_mask"].sum(1) > 0
-        own = {name: array[real] for name, array in arrays.items() if not name.startswith("tokens")}
+        own = {name: array[real] for name, array in arrays.items() if not name.startswith(("tokens", "line"))}
         lengths, asked = own["story_mask"].sum(1), own["choice_mask"].sum(2) > 0
         exists = np.concatenate([asked[..., None], own["choice_mask"]], 2)[:, : asked.sum(1).max()]
-        row, (first, last) = np.nonzero(exists)[0], own["spans"][:, : exists.shape[1]][exists].T
+        first, last = own["spans"][:, : exists.shape[1]][exists].T
         places = np.minimum(first + np.arange((last - first).max() + 1)[:, None], last)
-        texts, story = own["lines"].reshape(len(lengths), -1)[row, places], own["story"][:, : lengths.max()].T
+        texts, story = arrays["lines"].ravel()[places], own["story"][:, : lengths.max()].T
         batch = {"story": story, "story_lengths": lengths, "texts": texts, "text_lengths": last - first + 1}
         batch |= {"slot": np.maximum(exists.cumsum() - 1, 0).reshape(exists.shape)}
         batch |= {name: own[name][:, : lengths.max()] for name in ("story_mask", "sentence_ends")}

@@ -36,8 +36,8 @@ def bigru(
 
 
 def summary(
-    states: Float[Array, "batch time width"], first: Int[Array, "batch texts"], last: Int[Array, "batch texts"]
-) -> Float[Array, "batch texts width"]:
+    states: Float[Array, "places width"], first: Int[Array, "*texts"], last: Int[Array, "*texts"]
+) -> Float[Array, "*texts width"]:
     """[forward state at a text's last word || backward state at its first]."""
-    at_last, at_first = (jnp.take_along_axis(states, at[..., None], axis=1, mode="clip") for at in (last, first))
+    at_last, at_first = (jnp.take(states, at, axis=0, mode="clip") for at in (last, first))
     return jnp.where(jnp.arange(states.shape[-1]) < states.shape[-1] // 2, at_last, at_first)

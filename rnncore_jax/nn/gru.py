@@ -44,9 +44,14 @@ def init_gru(
     )
 
 
+def split_weights(gru: GRU) -> GRU:
+    """For calls of `project` and `cell` in a loop, where XLA would copy each gate's weights out again at every step."""
+    return gru.replace(input=jnp.unstack(gru.input, axis=-3), recurrent=jnp.unstack(gru.recurrent, axis=-3))
+
+
 def project(gru: GRU, x: Float[Array, "*batch features"]) -> Gates:
     """W x for each gate: the part of a step that does not depend on the state."""
-    return Gates(*(x @ weight for weight in jnp.unstack(gru.input)))
+    return Gates(*(x @ weight for weight in gru.input))
 
 
 def cell(gru: GRU, h: Float[Array, "*batch hidden"], x: Gates) -> Float[Array, "*batch hidden"]:

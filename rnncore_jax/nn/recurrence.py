@@ -35,14 +35,14 @@ def recur(
     inputs: Float[Array, "batch time features"] | Lookup,
     mask: Bool[Array, "batch time"],
     scan: Scan,
-    initial: Float[Array, "batch hidden"] | None = None,
+    resting: Float[Array, "batch time hidden"] | None = None,
 ) -> tuple[Float[Array, "batch time hidden"], ...]:
     """The states of a forward GRU, or of a forward and a backward one.
 
-    The state is zero wherever `mask` is false. So padding changes nothing, and one row can hold several
-    independent texts with a gap between them.
+    The state starts at zero. Wherever `mask` is false it is `resting`, or else zero. So padding changes nothing,
+    and one row can hold several independent texts, each with its first state in the gap before it.
     """
-    real = mask.T[..., None]
+    real, resting = mask.T[..., None], None if resting is None else resting.swapaxes(0, 1)
     sweeps = []
     for gru in directions:
         if isinstance(inputs, Lookup):  # Each distinct token is projected once.
@@ -51,8 +51,7 @@ def recur(
             )
         else:
             gates = project(gru, inputs.swapaxes(0, 1))
-        start = jnp.zeros_like(gates.new[0]) if initial is None else initial
-        sweeps.append(Sweep(gru.recurrent, gru.bias, gru.recurrent_bias, gates, start))
+        sweeps.append(Sweep(gru.recurrent, gru.bias, gru.recurrent_bias, gates, resting))
     if scan.layout == "plain":
         states = [_plain(gru, one, real, reverse) for gru, one, reverse in zip(directions, sweeps, (False, True))]
     else:
@@ -61,18 +60,19 @@ def recur(
 
 
 def _plain(gru: GRU, one: Sweep, real: Array, reverse: bool) -> Array:
-    def step(h: Array, now: tuple[Gates, Array]) -> tuple[Array, Array]:
-        h = jnp.where(now[1], cell(gru, h, now[0]), 0)
+    def step(h: Array, now: tuple[Gates, Array, Array | None]) -> tuple[Array, Array]:
+        inputs, real, resting = now
+        h = jnp.where(real, cell(gru, h, inputs), 0 if resting is None else resting)
         return h, h
 
-    return lax.scan(step, one.initial, (one.inputs, real), reverse=reverse)[1]
+    return lax.scan(step, jnp.zeros_like(one.inputs.new[0]), (one.inputs, real, one.resting), reverse=reverse)[1]
 
 
 def _flip(tree: Any) -> Any:
-    """Reverse time in every sequence of a tree; weights and initial states have no time axis."""
+    """Reverse time in every sequence of a tree; weights have no time axis."""
 
     def flip(x: Any) -> Any:
-        return x._replace(inputs=_flip(x.inputs)) if isinstance(x, Sweep) else x[::-1]
+        return x._replace(inputs=_flip(x.inputs), resting=_flip(x.resting)) if isinstance(x, Sweep) else x[::-1]
 
     return jax.tree.map(flip, tree, is_leaf=lambda x: isinstance(x, Sweep))
 

@@ -4,7 +4,7 @@ The backward scan carries only the state's gradient. The weights' gradients are 
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import lax
@@ -20,7 +20,7 @@ class Sweep(NamedTuple):
     bias: Float[Array, "3 hidden"]
     recurrent_bias: Float[Array, "3 hidden"] | None
     inputs: Gates
-    initial: Float[Array, "batch hidden"]
+    resting: Float[Array, "time batch hidden"] | None  # The state in a gap. None is zero.
 
 
 class Trace(NamedTuple):
@@ -53,8 +53,9 @@ def forward(sweep: Sweep, mask: Bool[Array, "time batch 1"], reverse: bool, fuse
     bias = jnp.unstack(sweep.bias)
     second = None if sweep.recurrent_bias is None else jnp.unstack(sweep.recurrent_bias)
 
-    def step(h: Array, now: tuple[Gates, Array]) -> tuple[Array, Trace]:
-        x, real = Gates(*(part + b for part, b in zip(now[0], bias))), now[1]
+    def step(h: Array, now: tuple[Gates, Array, Array | None]) -> tuple[Array, Trace]:
+        inputs, real, resting = now
+        x = Gates(*(part + b for part, b in zip(inputs, bias)))
         if second is None:
             reset, update = _fan_out(h, weights[:2], fused)
             r, z, recalled = _sigmoid(x.reset + reset), _sigmoid(x.update + update), None
@@ -63,10 +64,11 @@ def forward(sweep: Sweep, mask: Bool[Array, "time batch 1"], reverse: bool, fuse
             reset, update, recalled = (part + b for part, b in zip(_fan_out(h, weights, fused), second))
             r, z = _sigmoid(x.reset + reset), _sigmoid(x.update + update)
             n = jnp.tanh(x.new + r * recalled)
-        h = jnp.where(real, n + z * (h - n), 0)
+        h = jnp.where(real, n + z * (h - n), 0 if resting is None else resting)
         return h, Trace(h, Gates(r, z, n), recalled)
 
-    return lax.scan(step, sweep.initial, (sweep.inputs, mask), reverse=reverse, unroll=unroll)[1]
+    zero = jnp.zeros_like(sweep.inputs.new[0])
+    return lax.scan(step, zero, (sweep.inputs, mask, sweep.resting), reverse=reverse, unroll=unroll)[1]
 
 
 def backward(
@@ -75,11 +77,12 @@ def backward(
     """The gradient of a sweep, from its trace and the gradient of its states."""
     sweep, (states, gates, recalled), d_states = saved
     weights = jnp.unstack(sweep.recurrent.mT)
-    first = sweep.initial[None]
-    previous = jnp.concatenate([states[1:], first] if reverse else [first, states[:-1]])
+    zero = jnp.zeros_like(states[0])
+    previous = jnp.concatenate([states[1:], zero[None]] if reverse else [zero[None], states[:-1]])
 
-    def step(d_h: Array, now: tuple[Array, Array, Gates, Array | None, Array]) -> tuple[Array, Gates]:
+    def step(d_h: Array, now: tuple[Array, Array, Gates, Array | None, Array]) -> tuple[Array, Any]:
         d_state, h, (r, z, n), recalled, real = now
+        d_resting = None if sweep.resting is None else jnp.where(real, 0, d_h + d_state)
         d_h = jnp.where(real, d_h + d_state, 0)
         d_new = d_h * (1 - z) * (1 - n * n)
         d_update = d_h * (h - n) * z * (1 - z)
@@ -90,14 +93,14 @@ def backward(
         else:
             d_reset = d_new * recalled * r * (1 - r)
             d_h = d_h * z + _fan_in([d_reset, d_update, d_new * r], weights, fused)
-        return d_h, Gates(d_reset, d_update, d_new)
+        return d_h, (Gates(d_reset, d_update, d_new), d_resting)
 
     history = (d_states, previous, gates, recalled, mask)
-    d_initial, d = lax.scan(step, jnp.zeros_like(sweep.initial), history, reverse=not reverse, unroll=unroll)
+    d, d_resting = lax.scan(step, zero, history, reverse=not reverse, unroll=unroll)[1]
     if recalled is None:
         read, written = (previous, previous, gates.reset * previous), d
     else:
         read, written = (previous,) * 3, d._replace(new=d.new * gates.reset)
     d_recurrent = jnp.stack([lax.collapse(h, 0, 2).T @ lax.collapse(part, 0, 2) for h, part in zip(read, written)])
     d_bias, d_second = (jnp.stack([part.sum((0, 1)) for part in parts]) for parts in (d, written))
-    return Sweep(d_recurrent, d_bias, None if recalled is None else d_second, d, d_initial)
+    return Sweep(d_recurrent, d_bias, None if recalled is None else d_second, d, d_resting)

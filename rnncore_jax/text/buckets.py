@@ -40,14 +40,19 @@ def fixed_batches(
     """Indices and sizes for prediction: batches of about `budget` units, in rounded shapes that later calls meet again.
 
     Sizes are `rows`, `length`, and whatever `measure` gives. Only a large job repays compiling the finer shapes.
+    The longest sequences go first, and shorter ones fill up their batch, so only the last batch has empty rows.
     """
-    fine, groups = sum(lengths) > 8 * budget, defaultdict(list)
-    for index in np.argsort(lengths, kind="stable").tolist():
-        length = max(lengths[index], shortest // 2 if fine else shortest)
-        groups[round_up(length, fine or length > 512)].append(index)
-    for length, group in groups.items():
-        rows = min(max(1, budget // length), 1 if len(group) == 1 else 8 if len(group) <= 8 else budget)
-        batches = [group[start : start + rows] for start in range(0, len(group), rows)]
+    fine, shapes = sum(lengths) > 8 * budget, defaultdict(list)
+    order, taken = np.argsort(np.negative(lengths), kind="stable").tolist(), 0
+    while left := len(order) - taken:
+        length = max(lengths[order[taken]], shortest // 2 if fine else shortest)
+        length = round_up(length, fine or length > 512)
+        rows = max(1, budget // length)
+        if (rows, length) not in shapes:
+            rows = min(rows, 1 if left == 1 else 8 if left <= 8 else rows)
+        shapes[rows, length].append(order[taken : taken + rows])
+        taken += min(rows, left)
+    for (rows, length), batches in shapes.items():
         sizes = {name: round_up(size, fine) for name, size in _largest(map(measure, batches)).items()}
         yield from ((batch, sizes | {"rows": rows, "length": length}) for batch in batches)
 
@@ -76,8 +81,8 @@ def bucket_edges(lengths: Sequence[int], buckets: int) -> list[int]:
 class Epochs(Generic[Example, Batch]):
     """Shuffled training batches with one shape per length bucket.
 
-    `measure` gives the sizes that some examples need together, and `collate` pads them to given sizes. A bucket's
-    sizes come from a few trial shuffles; the rare batch that needs more is split in two, and so never compiled anew.
+    `measure` gives the sizes that some examples need together, given their bucket's if known. `collate` pads them.
+    A bucket's sizes come from a few trial shuffles; the rare batch that needs more is split, and never compiled anew.
     An epoch depends only on the seed and its number, which makes a resumed run exact.
     """
 
@@ -85,7 +90,7 @@ class Epochs(Generic[Example, Batch]):
         self,
         examples: Sequence[Example],
         lengths: Sequence[int],
-        measure: Callable[[Sequence[Example]], Sizes],
+        measure: Callable[[Sequence[Example], Sizes | None], Sizes],
         collate: Callable[[Sequence[Example], Sizes], Batch],
         config: Settings,
     ) -> None:
@@ -96,14 +101,15 @@ class Epochs(Generic[Example, Batch]):
         self._sizes = []
         for members in self._buckets:
             trials = [group for trial in range(3) for group in self._deal(members, np.random.default_rng(trial))]
-            self._sizes.append(_largest(map(measure, trials)))
+            whole = measure([examples[index] for index in members.tolist()], None)
+            self._sizes.append(_largest(measure(group, whole) for group in trials))
 
     def _deal(self, members: np.ndarray, rng: np.random.Generator) -> list[list[Example]]:
         groups = np.array_split(rng.permutation(members), -(-len(members) // self._batch_size))
         return [[self._examples[index] for index in group] for group in groups]
 
     def _fitting(self, group: list[Example], sizes: Sizes) -> list[list[Example]]:
-        if len(group) == 1 or all(need <= sizes[name] for name, need in self._measure(group).items()):
+        if len(group) == 1 or all(need <= sizes[name] for name, need in self._measure(group, sizes).items()):
             return [group]
         return self._fitting(group[::2], sizes) + self._fitting(group[1::2], sizes)
 
@@ -120,4 +126,5 @@ class Epochs(Generic[Example, Batch]):
 
     def batch(self, examples: Sequence[Example], sizes: Sizes, shards: int = 1) -> Batch:
         """One step's arrays, with empty rows added until they divide among `shards` devices."""
-        return self._collate(examples, sizes | {"rows": -(-sizes["rows"] // shards) * shards})
+        rows = {name: -(-size // shards) * shards for name, size in sizes.items() if name.endswith("rows")}
+        return self._collate(examples, sizes | rows)

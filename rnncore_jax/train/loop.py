@@ -69,7 +69,8 @@ def train(
         if out and progress.usable and is_first_host():
             export(best, progress)
 
-    with _signals() as received:
+    with _signals() as received, ThreadPoolExecutor(1) as aside:
+        warming = aside.submit(_warm_up, task, best, config, progress)
         while not progress.finished(config):
             epoch, started, losses = len(progress.history) + 1, time.monotonic(), []
             plan = task.epochs.plan(epoch)
@@ -86,6 +87,7 @@ def train(
                 progress.step += len(losses)
                 progress.losses += [np.asarray(loss).tolist() for loss in losses]
             if len(progress.losses) == len(plan):
+                warming.result()
                 best = _close_epoch(task, to_host(state.weights), best, progress, config)
                 report.epoch(progress.history, time.monotonic() - started)
             stopping = on_any_host(bool(received))
@@ -109,6 +111,12 @@ def _compile(task: Task, plan: list[tuple[Any, Sizes]], state: State, config: Se
     batches = (shard_batch(task.epochs.batch(*one, mesh.shape["batch"]), mesh) for one in buckets.values())
     with ThreadPoolExecutor() as pool:
         return dict(zip(buckets, pool.map(lambda lowered: lowered.compile(), (step.lower(state, b) for b in batches))))
+
+
+def _warm_up(task: Task, weights: Any, config: Settings, progress: Progress) -> None:
+    """Compile the scoring beside the first epoch. With an encoder in the model, the spare pass would cost more."""
+    if task.score and not config.train_encoder and not progress.finished(config):
+        task.score(weights)
 
 
 def _close_epoch(task: Task, weights: Any, best: Any, progress: Progress, config: Settings) -> Any:

@@ -25,8 +25,8 @@ def directions(after):
 
 
 def objective(scan):
-    def total(grus, x, initial):
-        states = jnp.concatenate(recur(grus, x, MASK, scan, initial), -1)
+    def total(grus, x, resting):
+        states = jnp.concatenate(recur(grus, x, MASK, scan, resting), -1)
         return jnp.sum(jnp.sin(states * jnp.arange(1, 11))), states
 
     return total
@@ -36,7 +36,7 @@ def objective(scan):
 def test_every_layout_has_the_plain_scans_states_and_gradients(after):
     def run(layout):
         return jax.jit(jax.grad(objective(Scan(layout, 4)), (0, 1, 2), has_aux=True))(
-            directions(after), X, X[:, 0, :1] * jnp.ones(5)
+            directions(after), X, X[..., :1] * jnp.arange(5)
         )
 
     expected = run("plain")

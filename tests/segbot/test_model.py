@@ -4,14 +4,18 @@ import json
 import jax
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 import segbot_jax as segbot
-from rnncore_jax.nn.embedding import Tokens
 from rnncore_jax.nn.weights import select
-from segbot_jax import model
+from rnncore_jax.text.features import Featurizer, Table
+from rnncore_jax.text.packing import first_places, pack
+from segbot_jax import pointer
+from segbot_jax.batching import Example, collate, encode_corpus, examples, measure
 from segbot_jax.decoding import decode_together
 from tests import oracles
-from tests.support import EXACT, assert_close, case, random_params
+from tests.support import DOCUMENTS, EXACT, assert_close, case, random_params
 
 
 def words_of(params, batch, row):
@@ -70,12 +74,10 @@ def test_pytorch_preset_reproduces_the_authors_model(data, tmp_path):
         assert [segment.end - 1 for segment in imported.segment([f"w{i}" for i in one["ids"]])] == one["greedy_ends"]
 
         def batch(ends, ids=one["ids"]):
-            def pad(values, fill):
-                return np.array([[*values, *[fill] * (32 - len(values))]])
-
-            tokens = Tokens(np.arange(1, 31)[:, None], np.zeros((30, 0), "f"))
-            return model.Batch(
-                tokens, pad(ids, 0), pad([True] * len(ids), False), pad(ends, -1), pad(range(len(ends)), -1)
+            table = Table(np.arange(1, 31)[:, None], np.zeros((30, 0), "f"))
+            sizes = dict.fromkeys(["length", "segments", "distinct"], 32) | {"pair rows": 600}
+            return collate(
+                table, [Example(np.array(ids), ends)], sizes | {"rows": 1, "unit rows": 1, "segment rows": 1}
             )
 
         params = select(imported.params, 0)
@@ -85,22 +87,34 @@ def test_pytorch_preset_reproduces_the_authors_model(data, tmp_path):
 
 
 def test_padding_and_empty_rows_change_neither_loss_nor_gradient():
-    params, batch = case(segbot, "pytorch", normalize_inputs=True, pointer="hazard")
-    index, mask = (np.pad(x, ((0, 2), (0, 3))) for x in (batch.indices, batch.mask))
-    ends, slots = (np.pad(x, ((0, 2), (0, 0)), constant_values=-1) for x in (batch.ends, batch.slots))
-    gradient = jax.jit(jax.value_and_grad(segbot.loss))
-    assert_close(
-        gradient(params, model.Batch(batch.tokens, np.where(mask, index, 3), mask, ends, slots)),
-        gradient(params, batch),
+    params, _ = case(segbot, "pytorch", normalize_inputs=True, pointer="hazard")
+    featurizer = Featurizer.build([one.units for one in DOCUMENTS], params.config)
+    corpus = encode_corpus(DOCUMENTS, featurizer, params.config)
+    group, gradient = examples(corpus, 128), jax.jit(jax.value_and_grad(segbot.loss))
+    tight = measure(corpus.table, group)
+    batch, roomy = (
+        collate(corpus.table, group, {name: size + more for name, size in tight.items()}) for more in (0, 5)
     )
-    nothing = batch._replace(mask=0 * batch.mask > 0, ends=0 * batch.ends - 1, slots=0 * batch.slots - 1)
+    assert len(batch.mask) > len(batch.units.row)
+    assert_close(gradient(params, roomy), gradient(params, batch))
+    nothing = collate(corpus.table, [Example(group[0].rows[:0])], tight)
     assert_close(gradient(params, nothing), jax.tree.map(np.zeros_like, gradient(params, batch)))
+
+
+@given(st.lists(st.integers(0, 9), min_size=1, max_size=40))
+def test_packing_puts_every_row_whole_on_one_line_after_a_gap(lengths):
+    lines = pack(lengths, 9, first_places(lengths, 9)[1], len(lengths))
+    assert lines.mask.sum() == sum(lengths)
+    for row, (first, length) in enumerate(zip(lines.first, lengths)):
+        line, gap = divmod(first - 1, 10)
+        assert lines.row[line, gap : gap + length + 1].tolist() == [row] * (length + 1)
+        assert lines.position[line, gap : gap + length + 1].tolist() == list(range(-1, length))
 
 
 def test_a_pointer_in_parts_equals_the_whole(monkeypatch):
     params, batch = case(segbot)
     whole = jax.jit(jax.value_and_grad(segbot.loss))(params, batch)
-    monkeypatch.setattr(model, "_POINTER_ELEMENTS", 5 * 11 * 5)
+    monkeypatch.setattr(pointer, "_ELEMENTS", 7 * 5)
     in_parts = jax.jit(jax.value_and_grad(segbot.loss)).trace(
         params.replace(config=params.config.replace(seed=1)), batch
     )
