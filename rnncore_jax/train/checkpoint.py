@@ -1,9 +1,9 @@
 """Checkpoints of a run, through Orbax's v1 API. No other module touches Orbax."""
 
+import hashlib
 import json
 import logging
 import shutil
-import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -13,7 +13,8 @@ import numpy as np
 
 from rnncore_jax.errors import InputError
 from rnncore_jax.nn.weights import from_named, named
-from rnncore_jax.train.devices import is_first_host, on_any_host, to_host
+from rnncore_jax.train.devices import is_first_host, on_any_host
+from rnncore_jax.train.storage import read_json, write_json
 
 _log = logging.getLogger(__name__)
 
@@ -32,26 +33,31 @@ def _orbax() -> Iterator[Any]:
 
 
 def _steps(folder: Path) -> list[int]:
-    """Newest first. Orbax writes under another name and renames when done, so a half-written step is not listed."""
+    """Newest first. A step is written under another name and renamed when done, so a half-written one is not listed."""
     return sorted((int(path.name) for path in folder.glob("*") if path.name.isdecimal()), reverse=True)
 
 
-def _checksum(arrays: dict[str, np.ndarray], progress: dict[str, Any]) -> int:
-    checksum = zlib.crc32(json.dumps(progress, sort_keys=True).encode())
-    for name in sorted(arrays):
-        checksum = zlib.crc32(np.ascontiguousarray(arrays[name]).data, checksum)
-    return checksum
+def _checksum(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _seal(path: Path) -> None:
+    """Damage is found from these checksums before Orbax meets it, since a failed load leaves its tasks running."""
+    files = sorted(file for file in path.rglob("*") if file.is_file())
+    write_json(path / "checksums.json", {"files": {x.relative_to(path).as_posix(): _checksum(x) for x in files}})
 
 
 def save(folder: Path, step: int, tree: Any, progress: dict[str, Any]) -> None:
     """Write a step, wait until it is whole, and only then drop all but the one before it. Every host calls this."""
-    arrays = named(tree)
-    metadata = {"progress": json.dumps(progress), "checksum": _checksum(to_host(arrays), progress)}
-    earlier = [old for old in _steps(folder) if old < step]
+    earlier, partial = [old for old in _steps(folder) if old < step], (folder / f"{step}.partial").absolute()
     _keep_only(folder, earlier)  # Later steps are ones that failed to load.
     with _orbax() as orbax:
         try:
-            orbax.save((folder / str(step)).absolute(), arrays, custom_metadata=metadata)
+            orbax.save(partial, named(tree), custom_metadata={"progress": json.dumps(progress)})
+            if is_first_host():
+                _seal(partial)
+                partial.rename(folder / str(step))
         except (OSError, ValueError) as error:  # TensorStore reports a full disk as a ValueError.
             _keep_only(folder, earlier, wait=False)
             cause = str(error).partition(" [")[0]
@@ -83,6 +89,9 @@ def restore(folder: Path, like: Any) -> tuple[Any, dict[str, Any]] | None:
 
 
 def _load(path: Path, like: Any) -> tuple[Any, dict[str, Any]]:
+    for name, checksum in read_json(path / "checksums.json")["files"].items():
+        if _checksum(path / name) != checksum:
+            raise ValueError(f"the checksum of {name} is wrong")
     targets = {name: np.empty(leaf.shape, leaf.dtype) for name, leaf in named(like).items()}
     with _orbax() as orbax:
         metadata = orbax.metadata(path).custom_metadata
@@ -90,7 +99,4 @@ def _load(path: Path, like: Any) -> tuple[Any, dict[str, Any]]:
     for name, target in targets.items():  # Orbax does not compare NumPy targets' shapes.
         if arrays[name].shape != target.shape:
             raise ValueError(f"{name} has shape {arrays[name].shape}, not {target.shape}")
-    progress = json.loads(metadata["progress"])
-    if _checksum(arrays, progress) != metadata["checksum"]:
-        raise ValueError("its checksum is wrong")
-    return from_named(like, arrays), progress
+    return from_named(like, arrays), json.loads(metadata["progress"])
