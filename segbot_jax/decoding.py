@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-from rnncore_jax.nn.gru import cell, project, split_weights
+from rnncore_jax.nn.gru import cell, project, split_gates
 from rnncore_jax.nn.weights import cast, over_members
 from segbot_jax.model import Batch, Encoded, Params, encode
 from segbot_jax.pointer import point, score
@@ -57,9 +57,8 @@ def decode_together(members: Params, batch: Batch, limits: Limits | None = None)
     Rows differ in their number of segments, so a step advances only the quarter that have the most units left.
     """
     config, (rows, units) = members.config, batch.mask.shape
-    members = cast(members, config.precision)
+    members = split_gates(cast(members, config.precision))
     encoded = over_members(lambda params: encode(params, batch), members)
-    members = members.replace(decoder=tuple(map(split_weights, members.decoder)))
     position, counts, at_once = jnp.arange(units), batch.mask.sum(1), max(rows // 4, _LEAST_ROWS)
 
     def step(carry: tuple[Array, list[Array], Decoded]) -> tuple[Array, list[Array], Decoded]:

@@ -42,20 +42,20 @@ def time_steps(name: str, args: argparse.Namespace, scratch: Path) -> Result:
         )
         times: dict[str, list[float]] = {}
 
-        def rounds(*turns: tuple[Worker, str]) -> None:
+        def rounds(turns: dict[str, tuple[Worker, str]]) -> None:
             for _ in range(args.rounds):
-                for worker, work in turns:
+                for label, (worker, question) in turns.items():
                     time.sleep(0.03)  # Let the other side's threads stop spinning.
-                    times.setdefault(work, []).append(1000 * worker.ask(work) / ours.facts["calls"])
+                    times.setdefault(label, []).append(1000 * worker.ask(question) / ours.facts["calls"])
 
-        rounds((ours, "jax"), (theirs, "torch"))
-        memory = {"jax_mb": ours.ask(), "torch_mb": theirs.ask()}
-        rounds(*((ours, work) for work in ours.facts["works"][1:]))
-    medians = {work: statistics.median(own) for work, own in times.items()}
-    result = {"jax_ms": medians.pop("jax"), "torch_ms": medians.pop("torch"), **memory, "others_ms": medians}
-    result |= {"jax_spread": _spread(times["jax"]), "torch_spread": _spread(times["torch"])}
-    if "seconds_at_peak" in ours.facts:
-        result["share_of_peak"] = 1000 * ours.facts["seconds_at_peak"] / result["jax_ms"]
+        rounds({"jax": (ours, "time"), "torch": (theirs, "time")})
+        result: Result = {"jax_mb": ours.ask("memory"), "torch_mb": theirs.ask("memory")}
+        rounds({other: (ours, other) for other in ours.facts["others"]})
+    for side in ("jax", "torch"):
+        result |= {f"{side}_ms": statistics.median(times[side]), f"{side}_spread": _spread(times.pop(side))}
+    if "matmul" in times:
+        result["share_of_peak"] = ours.facts["matmuls"] * min(times.pop("matmul")) / result["jax_ms"]
+    result["others_ms"] = {other: statistics.median(own) for other, own in times.items()}
     versions = ours.facts["versions"] | {"torch": theirs.facts["version"]}
     result |= {name: ours.facts[name] for name in ("compile_s", "device", "platform")}
     return result | {"torch_setup": theirs.facts["setup"], "torch_device": device, "versions": versions}

@@ -1,22 +1,24 @@
 """The JAX process of one row. It also writes the weights and batches that the PyTorch process reads."""
 
 import sys
-import time
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from experiments.benchmark.cases import Case, model_case
 from experiments.benchmark.rows import BIGRU_FEATURES, ROWS, Row
-from experiments.benchmark.worker import Work, seconds, serve
+from experiments.benchmark.worker import Makers, Work, seconds, serve
 from experiments.bridge import twin_arrays, twin_config
 from experiments.harness import environment
 from rnncore_jax import runtime
 from rnncore_jax.config import Settings
 from rnncore_jax.memory import keep_freed_memory
 from rnncore_jax.nn.bigru import bigru, init_bigru
+from rnncore_jax.nn.gru import split_gates
 from rnncore_jax.nn.recurrence import Scan
 from rnncore_jax.nn.weights import select
 from rnncore_jax.torch_format import export_gru
@@ -42,7 +44,7 @@ def train_work(case: Case) -> Work:
     return work
 
 
-def _model(row: Row, path: Path, data_dir: Path | None) -> tuple[dict[str, Work], dict[str, Any]]:
+def _model(row: Row, path: Path, data_dir: Path | None) -> tuple[Makers, dict[str, Any]]:
     case = model_case(row, data_dir)
     arrays = {f"weights/{name}": x for name, x in case.package.state_dict(select(case.members, 0)).items()}
     for i, batch in enumerate(case.batches):
@@ -50,41 +52,52 @@ def _model(row: Row, path: Path, data_dir: Path | None) -> tuple[dict[str, Work]
     write_arrays(path, arrays, twin_config(case.members.config))
     facts = {"calls": len(case.batches)}
     if row.work == "train":
-        return {"jax": train_work(case)}, facts
-    members = jax.device_put(case.members)
-    return {"jax": lambda: [jax.device_get(case.predict(members, batch)) for batch in case.batches]}, facts
+        return {"jax": partial(train_work, case)}, facts
+    members = jax.device_put(split_gates(case.members))  # As a loaded model holds them.
+
+    def predict() -> object:
+        return [jax.device_get(case.predict(members, batch)) for batch in case.batches]
+
+    return {"jax": lambda: predict}, facts
 
 
-def _bigru(row: Row, path: Path, sweep: bool) -> tuple[dict[str, Work], dict[str, Any]]:
+def _flax(x: jax.Array, hidden: int) -> Work:
     from flax import linen
 
-    batch, steps, hidden = row.settings.values()
-    key, mask = jax.random.key(0), jnp.ones((batch, steps), bool)
-    x = jax.random.normal(key, (steps, batch, BIGRU_FEATURES))  # Time-major, which both sides prefer.
-    layers = init_bigru(key, "gru", Settings(hidden=hidden, vector_size=BIGRU_FEATURES, hashes=0))
-    write_arrays(path, {"x": x, **export_gru("gru", layers)})
+    stock: Any = linen.Bidirectional(*(linen.RNN(linen.GRUCell(hidden)) for _ in range(2)), time_major=True)  # type: ignore
+    variables = jax.jit(stock.init)(jax.random.key(0), x[:1])
+    step = runtime.compiled(jax.value_and_grad(lambda v, x: jnp.mean(jnp.square(stock.apply(v, x)))))
+    return lambda: jax.block_until_ready(step(variables, x))
 
-    def ours(scan: Scan) -> Any:
+
+def _matmul(size: int) -> Work:
+    square, product = jnp.ones((size, size)), jax.jit(jnp.matmul)
+    return lambda: product(square, square).block_until_ready()
+
+
+def _bigru(row: Row, path: Path, sweep: bool) -> tuple[Makers, dict[str, Any]]:
+    batch, steps, hidden = row.settings.values()
+    x = np.random.default_rng(0).standard_normal((steps, batch, BIGRU_FEATURES), np.float32)  # Time-major suits both.
+    settings = Settings(hidden=hidden, vector_size=BIGRU_FEATURES, hashes=0)
+    layers = jax.jit(lambda: init_bigru(jax.random.key(0), "gru", settings))()
+    write_arrays(path, {"x": x, **export_gru("gru", layers)})
+    inputs = jax.device_put((x, np.ones((batch, steps), bool)))
+
+    def ours(scan: Scan) -> Work:
         def loss(layers: Any, x: jax.Array, mask: jax.Array) -> jax.Array:
             return jnp.mean(bigru(layers, x.swapaxes(0, 1), mask, scan)[-1].swapaxes(0, 1) ** 2)
 
         step = runtime.compiled(jax.value_and_grad(loss))
-        return lambda: jax.block_until_ready(step(layers, x, mask))
+        return lambda: jax.block_until_ready(step(layers, *inputs))
 
-    cells = [linen.RNN(linen.GRUCell(hidden)) for _ in range(2)]
-    stock: Any = linen.Bidirectional(cells[0], cells[1], time_major=True)
-    variables = jax.jit(stock.init)(key, x[:1])
-    stock_step = runtime.compiled(jax.value_and_grad(lambda v, x: jnp.mean(jnp.square(stock.apply(v, x)))))
-    works = {"jax": ours(Scan()), "flax": lambda: jax.block_until_ready(stock_step(variables, x))}
-    works |= {
-        f"{scan.layout}, unroll {scan.unroll if scan.layout == 'fused' else 1}": ours(scan) for scan in _SWEEP * sweep
-    }
-
-    square, product = jnp.ones((2048, 2048) if jax.default_backend() == "cpu" else (8192, 8192)), jax.jit(jnp.matmul)
-    peak = 2 * len(square) ** 3 / min(seconds(lambda: product(square, square).block_until_ready()) for _ in range(4))
+    size = 2048 if jax.default_backend() == "cpu" else 8192
+    makers: Makers = {"jax": partial(ours, Scan()), "flax": partial(_flax, inputs[0], hidden)}
+    makers["matmul"] = partial(_matmul, size)
+    for scan in _SWEEP * sweep:
+        makers[scan.layout + f", unroll {scan.unroll}" * (scan.layout == "fused")] = partial(ours, scan)
     # Two directions of three gates: input products forward and for the weights, recurrent ones for the state too.
     operations = 2 * batch * steps * 2 * 3 * hidden * (2 * BIGRU_FEATURES + 3 * hidden)
-    return works, {"calls": 1, "seconds_at_peak": operations / peak}
+    return makers, {"calls": 1, "matmuls": operations / (2 * size**3)}
 
 
 def main(name: str, path: str, data_dir: str, sweep: str) -> None:
@@ -93,18 +106,15 @@ def main(name: str, path: str, data_dir: str, sweep: str) -> None:
     jax.config.update("jax_enable_compilation_cache", False)
     jax.config.update("jax_default_matmul_precision", "highest")  # True float32 on accelerators, as on the other side.
     row, folder = ROWS[name], Path(data_dir) if data_dir else None
-    works, facts = _bigru(row, Path(path), bool(sweep)) if row.work == "bigru" else _model(row, Path(path), folder)
-    started = time.perf_counter()
-    works["jax"]()
-    first = time.perf_counter() - started
-    facts["compile_s"] = max(first - seconds(works["jax"], 0), 0)
-    for work in list(works.values())[1:]:
-        work()
+    makers, facts = _bigru(row, Path(path), bool(sweep)) if row.work == "bigru" else _model(row, Path(path), folder)
+    work = makers.pop("jax")()
+    first = seconds(work, 0)
+    facts["compile_s"] = max(first - seconds(work, 0), 0)
 
     def device_peak() -> float | None:
         return (jax.devices()[0].memory_stats() or {}).get("peak_bytes_in_use", 0) / 2**20
 
-    serve(works, facts | environment() | {"platform": jax.default_backend()}, device_peak)
+    serve(work, facts | environment() | {"platform": jax.default_backend()}, device_peak, makers)
 
 
 if __name__ == "__main__":

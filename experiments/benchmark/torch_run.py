@@ -16,6 +16,8 @@ from experiments.twins.segbot import SegBot
 from experiments.twins.training import Trainer
 from rnncore_jax.memory import keep_freed_memory
 
+_BUCKETS = 8  # The twin cannot pack sentences into lines, and compiles nothing, so it does best with more buckets.
+
 
 def main(train_path: str, dev_path: str, out: str, epochs: str, device: str, setup: str) -> None:
     started = time.perf_counter()
@@ -30,7 +32,7 @@ def main(train_path: str, dev_path: str, out: str, epochs: str, device: str, set
     torch.set_num_threads(int(setup.split()[-2]))
     train, dev = segbot.read(train_path), segbot.read(dev_path)
     featurizer = Featurizer.build([document.units for document in train], segbot.Config())
-    config = segbot.Config(vocabulary_size=len(featurizer.vocabulary.words))
+    config = segbot.Config(vocabulary_size=len(featurizer.vocabulary.words), buckets=_BUCKETS)
     batches = batching.epochs(batching.encode_corpus(train, featurizer, config), config)
     held_out = batching.encode_corpus(dev, featurizer, config)
     dev_batches = [

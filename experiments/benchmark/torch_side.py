@@ -70,9 +70,8 @@ def _fastest(makers: dict[str, Callable[..., Work]], threads: list[int]) -> tupl
 
     times = {name: time_of(make(), threads[0]) for name, make in makers.items()}
     name = min(times, key=times.__getitem__)
-    return name, min([(times[name], threads[0]), *((time_of(makers[name](), count), count) for count in threads[1:])])[
-        1
-    ]
+    by_threads = {threads[0]: times[name]} | {count: time_of(makers[name](), count) for count in threads[1:]}
+    return name, min(by_threads, key=by_threads.__getitem__)
 
 
 def main(name: str, path: str, device: str, compiling: str) -> None:
@@ -93,7 +92,7 @@ def main(name: str, path: str, device: str, compiling: str) -> None:
     if device == "cuda":
         torch.cuda.reset_peak_memory_stats()
     facts = {"setup": f"{way}, {threads} thread{'s' * (threads > 1)}", "version": torch.__version__}
-    serve({"torch": work}, facts, lambda: torch.cuda.max_memory_allocated() / 2**20 if device == "cuda" else None)
+    serve(work, facts, lambda: torch.cuda.max_memory_allocated() / 2**20 if device == "cuda" else None, {})
 
 
 if __name__ == "__main__":

@@ -9,12 +9,13 @@ import resource
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 Work = Callable[[], object]  # One pass over a row's batches, which returns when the device is done.
+Makers = dict[str, Callable[[], Work]]
 
 
 def seconds(work: Work, at_least: float = 0.15) -> float:
@@ -32,16 +33,23 @@ def peak_megabytes() -> float:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024**2  # macOS counts bytes.
 
 
-def serve(works: Mapping[str, Work], facts: dict[str, Any], device_peak: Callable[[], float | None]) -> None:
-    """Forget the memory that compiling and choosing took, then answer each work's name with its time."""
+def serve(work: Work, facts: dict[str, Any], device_peak: Callable[[], float | None], others: Makers) -> None:
+    """Forget the memory that compiling and choosing took, then answer "time" and "memory" for the row's own work.
+
+    The `others` are made when they are first asked for, so that they do not count towards that memory.
+    """
     gc.collect()
     if platform.libc_ver()[0] == "glibc":
         ctypes.CDLL(None).malloc_trim(0)
     with suppress(OSError):
         Path("/proc/self/clear_refs").write_text("5")
-    print(json.dumps(facts | {"works": list(works)}), flush=True)
+    print(json.dumps(facts | {"others": list(others)}), flush=True)
+    works = {"time": work}
     for name in map(str.strip, sys.stdin):
-        print(json.dumps(seconds(works[name]) if name else device_peak() or peak_megabytes()), flush=True)
+        if name in others:
+            works[name] = others.pop(name)()
+            works[name]()
+        print(json.dumps(device_peak() or peak_megabytes() if name == "memory" else seconds(works[name])), flush=True)
 
 
 class Worker:
@@ -58,9 +66,8 @@ class Worker:
             raise SystemExit(self._process.returncode or 1)
         return json.loads(line)
 
-    def ask(self, work: str = "") -> float:
-        """The seconds that a work takes; with no name, the peak megabytes so far."""
-        print(work, file=self._process.stdin, flush=True)
+    def ask(self, question: str) -> float:
+        print(question, file=self._process.stdin, flush=True)
         return self._read()
 
     def close(self) -> None:

@@ -1,6 +1,6 @@
 """The GRU's weights and its cell: equations 1 to 4 of the SegBot paper."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -44,9 +44,16 @@ def init_gru(
     )
 
 
-def split_weights(gru: GRU) -> GRU:
-    """For calls of `project` and `cell` in a loop, where XLA would copy each gate's weights out again at every step."""
-    return gru.replace(input=jnp.unstack(gru.input, axis=-3), recurrent=jnp.unstack(gru.recurrent, axis=-3))
+def split_gates(tree: Any) -> Any:
+    """For prediction: each GRU's matrices as one array per gate, which XLA would otherwise copy out at every use."""
+
+    def split(node: Any) -> Any:
+        if not isinstance(node, GRU) or isinstance(node.input, Gates):
+            return node
+        wide, recurrent = (Gates(*(x[..., i, :, :] for i in range(3))) for x in (node.input, node.recurrent))
+        return node.replace(input=wide, recurrent=recurrent)
+
+    return jax.tree.map(split, tree, is_leaf=lambda node: isinstance(node, GRU))
 
 
 def project(gru: GRU, x: Float[Array, "*batch features"]) -> Gates:

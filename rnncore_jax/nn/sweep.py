@@ -49,7 +49,7 @@ def _fan_in(parts: Sequence[Array], weights: Sequence[Array], fused: bool) -> Ar
 
 def forward(sweep: Sweep, mask: Bool[Array, "time batch 1"], reverse: bool, fused: bool, unroll: int) -> Trace:
     """Scan the cell. `fused` makes one wide product a step in place of one per gate."""
-    weights = jnp.unstack(sweep.recurrent)
+    weights = tuple(sweep.recurrent)
     bias = jnp.unstack(sweep.bias)
     second = None if sweep.recurrent_bias is None else jnp.unstack(sweep.recurrent_bias)
 

@@ -13,6 +13,7 @@ import numpy as np
 
 from rnncore_jax.config import SWEEPS, Settings
 from rnncore_jax.errors import InputError
+from rnncore_jax.nn.gru import split_gates
 from rnncore_jax.nn.weights import from_named, named, select
 from rnncore_jax.text.encoder import Encoder
 from rnncore_jax.text.features import Featurizer
@@ -47,7 +48,7 @@ class Model(Generic[Config]):
 
     @cached_property
     def _on_device(self) -> Any:
-        return jax.device_put(self.params)
+        return jax.device_put(split_gates(self.params))
 
     @classmethod
     def of(cls, params: Any, featurizer: Featurizer, members: Iterable[Member]) -> Self:
