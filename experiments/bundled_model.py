@@ -20,7 +20,7 @@ from experiments.word_classes import write_vectors
 from rnncore_jax.text.files import read_lines
 
 OPEN_GENRES = ("academic", "bio", "court", "interview", "news", "voyage")  # CC BY or CC BY-SA.
-SETTINGS: dict[str, Any] = {"layers": 2, "embedding_size": 20, "members": 2, "epochs": 3, "buckets": 3}
+SETTINGS: dict[str, Any] = {"embedding_size": 20, "members": 2, "epochs": 3, "buckets": 3}
 SETTINGS |= {"learning_rate": 4e-3, "dropout": 0.25, "word_dropout": 0.5, "average": 0.997}
 
 

@@ -29,7 +29,7 @@ def main() -> None:
 
     print("\n2. Training four SegBots in one vmapped step, on generated clauses ...")
     train, dev, test = (generated.clauses(count, seed) for seed, count in enumerate((400, 50, 100)))
-    segmenter = segbot.fit(train, dev, members=4, hidden=16, epochs=5, quiet=True, **_SMALL)
+    segmenter = segbot.fit(train, dev, members=4, hidden=16, layers=1, epochs=5, quiet=True, **_SMALL)
     print(f"   test F1 {segmenter.evaluate(test)['f1']:.1%}")
     show(segmenter, "The market was late because our train stopped when the river moved slowly.")
 

@@ -9,7 +9,7 @@ from experiments.corpora import disrpt_files, gum_files
 from experiments.harness import Place, Result, describe, mean_of_members, percent, run
 
 SCIDTB = "eng.dep.scidtb"
-ENCODED: dict[str, Any] = {"encoder_layers": 8, "layers": 2, "hashes": 0, "learning_rate": 2e-3, "dropout": 0.3}
+ENCODED: dict[str, Any] = {"encoder_layers": 8, "hashes": 0, "learning_rate": 2e-3, "dropout": 0.3}
 ROBERTA: dict[str, Any] = {
     **ENCODED,
     "encoder": "FacebookAI/roberta-base",
@@ -48,7 +48,7 @@ def fine_tuned(place: Place) -> Result:
         "average": 0.97,
         "batch_size": 16,
         "buckets": 5,
-        "epochs": 1,
+        "epochs": 2,
     }
     return train_and_test(SCIDTB, place, init_from=start, fine_tune=True, encoder_learning_rate=4e-5, **tuning)
 

@@ -14,7 +14,7 @@ from segbot_jax.topics import sentence_vectors
 MINILM: dict[str, Any] = {"encoder": "sentence-transformers/all-MiniLM-L6-v2"}
 BY_DOCUMENT: dict[str, Any] = {**MINILM, "epochs": 12, "batch_size": 16, "dropout": 0.1}
 DISJOINT: dict[str, Any] = {**MINILM, "epochs": 5, "batch_size": 32, "learning_rate": 5e-3, "dropout": 0.0}
-TUNED: dict[str, Any] = {"neighbours": 12, "layers": 2, "hidden": 48, "dropout": 0.2}
+TUNED: dict[str, Any] = {"neighbours": 12, "hidden": 48, "dropout": 0.2, "members": 4}
 _PENALTIES = (1.0, 1.2, 1.4, 1.6, 1.8, 2.0, 2.5)
 
 

@@ -3,12 +3,12 @@
 from dataclasses import dataclass
 from typing import Any, Literal, Self
 
-from rnncore_jax.config import Settings, preset_named, setting
+from rnncore_jax.config import Settings, inherited, preset_named, setting
 from rnncore_jax.errors import InputError
 
 Level = Literal["edu", "topic"]
 
-_AS_PUBLISHED = {"hashes": 0, "neighbours": 0, "average": 0.0, "window": 4096}
+_AS_PUBLISHED = {"layers": 1, "hashes": 0, "neighbours": 0, "average": 0.0, "window": 4096}
 PRESETS: dict[str, dict[str, Any]] = {
     "default": {},
     "paper": {**_AS_PUBLISHED, "reset": "before", "decoder": "narrow", "pointer": "tanh", "loss": "sum", "l2": 1e-4},
@@ -20,6 +20,7 @@ PRESETS: dict[str, dict[str, Any]] = {
 class Config(Settings):
     """The defaults are the `default` preset. docs/models.md compares the presets."""
 
+    layers: int = inherited("layers", 2)
     level: Level = setting("edu", "model", "cut words or sentences")
     decoder: Literal["narrow", "wide"] = setting("narrow", "model", "H from zero, or 2H from the encoder")
     pointer: Literal["tanh", "selu", "hazard"] = setting("hazard", "model", "how ends are scored")

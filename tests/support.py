@@ -11,8 +11,8 @@ import segbot_jax as segbot
 from rnncore_jax.nn.weights import named
 
 SMALL = {"hidden": 8, "embedding_size": 8, "hashes": 32, "batch_size": 16, "epochs": 2, "quiet": True}
-SMALL |= {"learning_rate": 0.03, "dropout": 0.1, "word_dropout": 0.05}
-EXACT = {"hidden": 5, "embedding_size": 6, "dropout": 0.0, "word_dropout": 0.0}
+SMALL |= {"layers": 1, "learning_rate": 0.03, "dropout": 0.1, "word_dropout": 0.05}
+EXACT = {"hidden": 5, "layers": 1, "embedding_size": 6, "dropout": 0.0, "word_dropout": 0.0}
 
 DOCUMENTS = [
     segbot.Document(

@@ -20,7 +20,7 @@ from experiments import generated
 from tests.support import assert_close, python
 
 KILLS = int(os.environ.get("KILLS", 2))
-FLAGS = "--hidden 8 --embedding-size 8 --hashes 32 --batch-size 5 --patience 999 --checkpoint-seconds 0"
+FLAGS = "--hidden 8 --layers 1 --embedding-size 8 --hashes 32 --batch-size 5 --patience 999 --checkpoint-seconds 0"
 
 
 def command(package, folder, *flags):
