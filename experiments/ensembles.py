@@ -22,7 +22,7 @@ SIZES = (1, 2, 4, 8, 16)
 
 def accuracy(place: Place) -> Result:
     train, dev, test = map(segbot.read, disrpt_files("eng.dep.scidtb", place.data_dir))
-    model = segbot.fit(train, dev, out=place.out, members=max(SIZES), epochs=12)
+    model = segbot.fit(train, dev, out=place.out, members=max(SIZES))
     return {"tests": [segbot.stack(map(model.member, range(size))).evaluate(test) for size in SIZES], **describe(model)}
 
 

@@ -8,7 +8,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Sequence
-from contextlib import ExitStack, closing
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -32,33 +32,34 @@ def _torch_device(platform: str) -> str:
 
 
 def time_steps(name: str, args: argparse.Namespace, scratch: Path) -> Result:
-    with ExitStack() as stack:
-        ours = stack.enter_context(
-            closing(Worker("jax_side", name, scratch / name, args.data_dir or "", "1" * args.sweep))
-        )
-        device = _torch_device(ours.facts["platform"])
-        theirs = stack.enter_context(
-            closing(Worker("torch_side", name, scratch / name, device, "1" * args.torch_compile))
-        )
+    with (
+        closing(Worker("jax_side", name, scratch / name, args.data_dir or "", "1" * args.sweep)) as ours,
+        closing(Worker("torch_side", name, scratch / name, "1" * args.torch_compile)) as theirs,
+    ):
+        facts = ours.read()
+        twin = theirs.ask(device := _torch_device(facts["platform"]))
         times: dict[str, list[float]] = {}
 
         def rounds(turns: dict[str, tuple[Worker, str]]) -> None:
-            for _ in range(args.rounds):
+            started = time.monotonic()
+            for done in range(args.rounds):
+                if done >= 3 and time.monotonic() - started > 3 * args.rounds:  # Slow rows are the steadiest.
+                    break
                 for label, (worker, question) in turns.items():
                     time.sleep(0.03)  # Let the other side's threads stop spinning.
-                    times.setdefault(label, []).append(1000 * worker.ask(question) / ours.facts["calls"])
+                    times.setdefault(label, []).append(1000 * worker.ask(question) / facts["calls"])
 
         rounds({"jax": (ours, "time"), "torch": (theirs, "time")})
         result: Result = {"jax_mb": ours.ask("memory"), "torch_mb": theirs.ask("memory")}
-        rounds({other: (ours, other) for other in ours.facts["others"]})
+        rounds({other: (ours, other) for other in facts["others"]})
     for side in ("jax", "torch"):
         result |= {f"{side}_ms": statistics.median(times[side]), f"{side}_spread": _spread(times.pop(side))}
     if "matmul" in times:
-        result["share_of_peak"] = ours.facts["matmuls"] * min(times.pop("matmul")) / result["jax_ms"]
+        result["share_of_peak"] = facts["matmuls"] * min(times.pop("matmul")) / result["jax_ms"]
     result["others_ms"] = {other: statistics.median(own) for other, own in times.items()}
-    versions = ours.facts["versions"] | {"torch": theirs.facts["version"]}
-    result |= {name: ours.facts[name] for name in ("compile_s", "device", "platform")}
-    return result | {"torch_setup": theirs.facts["setup"], "torch_device": device, "versions": versions}
+    versions = facts["versions"] | {"torch": twin["version"]}
+    result |= {name: facts[name] for name in ("compile_s", "device", "platform")}
+    return result | {"torch_setup": twin["setup"], "torch_device": device, "versions": versions}
 
 
 def time_whole_run(step: Result, args: argparse.Namespace, scratch: Path) -> Result:

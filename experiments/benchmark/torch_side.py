@@ -1,6 +1,7 @@
 """The PyTorch process of one row. It tries each way to run the twin, and keeps the fastest. It never imports JAX."""
 
 import json
+import math
 import sys
 from collections.abc import Callable
 from functools import partial
@@ -62,19 +63,22 @@ def _bigru(row: Row, arrays: dict[str, Any], device: str) -> Work:
 
 
 def _fastest(makers: dict[str, Callable[..., Work]], threads: list[int]) -> tuple[str, int]:
-    """The best way with all threads, and then the best thread count for it."""
+    """The best way and thread count. Candidates take turns, so a slow spell of the machine cannot pick the winner."""
+    works = {name: make() for name, make in makers.items()}
+    best = {(name, count): math.inf for name in works for count in threads}
+    for margin in (2.0, 1.25, 1.0):  # After each round, those that are this far behind drop out.
+        for name, count in best:
+            torch.set_num_threads(count)
+            if name.endswith("compiled") and best[name, count] == math.inf:
+                works[name]()
+            best[name, count] = min(best[name, count], seconds(works[name], 0.1))
+        best = {setup: time for setup, time in best.items() if time <= margin * min(best.values())}
+    return next(iter(best))
 
-    def time_of(work: Work, count: int) -> float:
-        torch.set_num_threads(count)
-        return min(seconds(work) for _ in range(2))
 
-    times = {name: time_of(make(), threads[0]) for name, make in makers.items()}
-    name = min(times, key=times.__getitem__)
-    by_threads = {threads[0]: times[name]} | {count: time_of(makers[name](), count) for count in threads[1:]}
-    return name, min(by_threads, key=by_threads.__getitem__)
-
-
-def main(name: str, path: str, device: str, compiling: str) -> None:
+def main(name: str, path: str, compiling: str) -> None:
+    if not (device := sys.stdin.readline().strip()):  # The driver names it once the JAX side has written `path`.
+        return
     keep_freed_memory()
     torch.set_flush_denormal(True)  # As XLA does.
     torch.backends.cudnn.allow_tf32 = False

@@ -58,17 +58,16 @@ class Worker:
     def __init__(self, module: str, *arguments: object) -> None:
         command = [sys.executable, "-m", f"experiments.benchmark.{module}", *map(str, arguments)]
         self._process: Any = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
-        self.facts = self._read()
 
-    def _read(self) -> Any:
+    def read(self) -> Any:
         if not (line := self._process.stdout.readline()):
             self.close()
             raise SystemExit(self._process.returncode or 1)
         return json.loads(line)
 
-    def ask(self, question: str) -> float:
+    def ask(self, question: str) -> Any:
         print(question, file=self._process.stdin, flush=True)
-        return self._read()
+        return self.read()
 
     def close(self) -> None:
         self._process.communicate()
