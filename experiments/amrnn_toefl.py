@@ -1,4 +1,4 @@
-"""TOEFL listening comprehension from manual transcripts. About 30 minutes on two CPU cores."""
+"""TOEFL listening comprehension from manual transcripts. About 35 minutes on two CPU cores."""
 
 from collections.abc import Callable, Sequence
 from functools import partial

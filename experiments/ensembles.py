@@ -1,6 +1,6 @@
-"""SciDTB F1 and step time against the number of members, with a plot. About 10 minutes on two CPU cores.
+"""SciDTB F1 and step time against the number of members, with a plot. About 15 minutes on two CPU cores.
 
-Member i trains exactly as it would alone, so one run of 16 gives every smaller ensemble: its first K members.
+Members train independently, so one run of 16 gives every smaller ensemble: its first K members.
 """
 
 import statistics

@@ -1,4 +1,4 @@
-"""How cost grows with size, and how quickly the bundled model answers. About 3 minutes on two idle CPU cores."""
+"""How cost grows with size, and how quickly the bundled model answers. About 2 minutes on two idle CPU cores."""
 
 import statistics
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""Discourse units on SciDTB, GUM and three other languages. About 35 minutes on two CPU cores."""
+"""Discourse units on SciDTB, GUM and three other languages. About an hour on two CPU cores."""
 
 from collections.abc import Callable, Sequence
 from functools import partial

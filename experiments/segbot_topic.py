@@ -1,4 +1,4 @@
-"""Topics on Choi's corpus and Wiki-50. About 10 minutes on two CPU cores."""
+"""Topics on Choi's corpus and Wiki-50. About 5 minutes on two CPU cores."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
