@@ -100,9 +100,11 @@ def test_several_devices_give_the_one_device_result(package, tmp_path):
 
 def test_a_step_sharded_over_four_devices_lowers_for_accelerators():
     script = """if True:
-        import jax, numpy, amrnn_jax, segbot_jax
+        import functools, jax, numpy, amrnn_jax, segbot_jax
+        from rnncore_jax.text.buckets import Epochs
         from rnncore_jax.train import devices, step
         from tests.support import case
+        Epochs.batch = functools.partialmethod(Epochs.batch, shards=2)  # As the loop pads it for this mesh.
         for package in (segbot_jax, amrnn_jax):
             params, batch = case(package, members=2)
             mesh = devices.make_mesh(2)

@@ -63,11 +63,19 @@ def test_the_plain_scan_has_a_forward_mode():
 @pytest.mark.parametrize(("platform", "loops", "products"), [("cuda", 2, 1), ("tpu", 2, 1), ("cpu", 4, 3)])
 def test_an_accelerator_gets_one_product_a_step_for_both_directions(platform, loops, products):
     gradient = jax.jit(jax.grad(objective(Scan("auto", 1)), has_aux=True))
-    text = jax.export.export(gradient, platforms=[platform])(directions(True), X, None).mlir_module()
-    bodies = [body for body in text.split("func.func") if re.match(r" private @closed_call", body)]
-    assert text.count("stablehlo.while") == loops
-    assert {body.count("dot_general %") for body in bodies} == {products}
-    assert not re.search("callback|infeed|outfeed|stablehlo.send", text)
+    module = gradient.trace(directions(True), X, None).lower(lowering_platforms=(platform,)).compiler_ir()
+    functions = {function.name.value: function.operation for function in module.body}
+
+    def within(operation):
+        for inner in (one.operation for region in operation.regions for block in region for one in block):
+            yield inner
+            yield from within(functions[inner.attributes["callee"].value] if inner.name == "func.call" else inner)
+
+    bodies = [
+        [one.name for one in within(loop)] for loop in within(functions["main"]) if loop.name == "stablehlo.while"
+    ]
+    assert [body.count("stablehlo.dot_general") for body in bodies] == [products] * loops
+    assert not re.search("callback|infeed|outfeed|stablehlo.send", str(module))
 
 
 def test_noise_is_uniform_independent_and_blind_to_padding():

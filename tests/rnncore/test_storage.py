@@ -43,14 +43,17 @@ def contents(folder):
 
 
 def test_more_epochs_continue_a_run_past_a_damaged_checkpoint(run, caplog, monkeypatch):
-    largest = max((run / "checkpoints/6").rglob("d/*"), key=lambda path: path.stat().st_size)
+    def steps():
+        return [str(json.loads(line)["step"]) for line in (run / "metrics.jsonl").read_text().splitlines()]
+
+    largest = max((run / "checkpoints" / steps()[1]).rglob("d/*"), key=lambda path: path.stat().st_size)
     largest.write_bytes(largest.read_bytes()[:100])
     monkeypatch.chdir(run.parent)
     resumed = segbot.fit(CLAUSES, out="run", **FIT | {"epochs": 3})
-    assert "6 is damaged" in caplog.text
+    assert f"{steps()[1]} is damaged" in caplog.text
     assert_close(resumed.params, segbot.fit(CLAUSES, **FIT | {"epochs": 3}).params, 0)
     assert [json.loads(line)["epoch"] for line in (run / "metrics.jsonl").read_text().splitlines()] == [1, 2, 3]
-    assert sorted(path.name for path in (run / "checkpoints").iterdir()) == ["6", "9"]
+    assert {path.name for path in (run / "checkpoints").iterdir()} == set(steps()[1:])
 
 
 def test_another_run_is_refused_and_nothing_is_touched(run, tmp_path):

@@ -117,7 +117,7 @@ def test_a_missing_extra_names_its_install_command():
 def test_an_epoch_has_every_example_once_and_no_batch_outgrows_its_shape():
     examples = np.random.default_rng(0).integers(1, 50, 300).tolist()
 
-    def measure(group):
+    def measure(group, bucket=None):
         return {"rows": len(group), "longest": max(group), "total": sum(group)}
 
     epochs = Epochs(examples, examples, measure, None, Config(batch_size=8, buckets=3))

@@ -126,7 +126,7 @@ def topical(seed, count):
 
 
 def test_topics_generalise_to_unseen_words_and_split_raw_text():
-    model, test = segbot.fit(topical(0, 256), level="topic", **SMALL | {"epochs": 6}), topical(1, 8)
+    model, test = segbot.fit(topical(0, 256), level="topic", **SMALL | {"epochs": 10}), topical(1, 32)
     assert model.evaluate(test)["pk"] < 0.05
     assert [one.text.strip() for one in model.segment(" ".join(test[0].texts))] == list(test[0].texts)
     with pytest.raises(segbot.InputError, match="level edu, but the model's level is topic"):
