@@ -51,11 +51,12 @@ def await_epoch(process):
 @pytest.mark.parametrize(("package", "members"), [(segbot, 2), (amrnn, 1)] + [(segbot, 1), (amrnn, 2)] * (KILLS > 2))
 def test_killed_at_any_moment_a_run_ends_with_the_same_weights(package, members, tmp_path):
     kills, rng = max(KILLS // 4, 1), random.Random(members)
-    arguments = command(package, tmp_path, "--members", members, "--epochs", 6 + 4 * kills)
+    arguments = command(package, tmp_path, "--members", members, "--epochs", 6 + 6 * kills)
     signals = [signal.SIGKILL] * kills + [signal.SIGTERM if members > 1 else signal.SIGINT]
-    for number in signals:
+    for turn, number in enumerate(signals):
         with start([*arguments, "--out", tmp_path / "broken"]) as process:
-            await_epoch(process)
+            for _ in range(2 - turn % 2):  # A process's first save is slow. After two epochs it is done.
+                await_epoch(process)
             time.sleep(rng.uniform(0, 0.5) if number == signal.SIGKILL else 0)  # Most of this time is spent saving.
             process.send_signal(number)
             said = process.communicate(timeout=120)[1]
