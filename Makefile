@@ -3,13 +3,16 @@ PYTHON ?= python3
 VENV := $(if $(filter python3,$(PYTHON)),.venv,.venv-$(notdir $(PYTHON)))
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint
+.PHONY: demo test test-slow lint
 
 demo: $(VENV)/.library
 	$(BIN)/python -m experiments.demo
 
 test: $(VENV)/.development
-	$(BIN)/pytest -n 2 --dist loadfile
+	$(BIN)/pytest -n 2 --dist loadfile -m "not slow"
+
+test-slow: $(VENV)/.development
+	$(BIN)/pytest -n 2 -m slow
 
 lint: $(VENV)/.development
 	$(BIN)/ruff check .

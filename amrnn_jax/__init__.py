@@ -2,11 +2,14 @@
 
 from amrnn_jax.config import Config
 from amrnn_jax.formats import read
-from amrnn_jax.model import forward, init, loss
+from amrnn_jax.hop import Hop
+from amrnn_jax.layout import Batch
+from amrnn_jax.metrics import score
+from amrnn_jax.model import forward, init, log_probabilities, loss
 from amrnn_jax.questions import Question
 from amrnn_jax.reader import Answer, Reader, load
-from amrnn_jax.torch_weights import state_dict
-from amrnn_jax.training import fit, prepare
+from amrnn_jax.torch_weights import import_torch, state_dict
+from amrnn_jax.training import fit, new, prepare
 from rnncore_jax.errors import InputError
 from rnncore_jax.plots import plot_training
 
@@ -14,18 +17,24 @@ stack = Reader.stack
 
 __all__ = [
     "Answer",
+    "Batch",
     "Config",
+    "Hop",
     "InputError",
     "Question",
     "Reader",
     "fit",
     "forward",
+    "import_torch",
     "init",
     "load",
+    "log_probabilities",
     "loss",
+    "new",
     "plot_training",
     "prepare",
     "read",
+    "score",
     "stack",
     "state_dict",
 ]

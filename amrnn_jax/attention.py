@@ -3,6 +3,7 @@
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
+from rnncore_jax.nn.arrays import AnyArray
 from rnncore_jax.nn.masking import inverse_norm
 
 SMALLEST_SUM = 1e-3
@@ -16,7 +17,7 @@ def cosine(
     return products * inverse_norm(queries)[..., :, None] * inverse_norm(keys)[..., None, :]
 
 
-def divide_by_sum(cosines: Float[Array, "*batch n"], mask: Bool[Array, "*#batch n"]) -> Float[Array, "*batch n"]:
+def divide_by_sum(cosines: Float[Array, "*batch n"], mask: Bool[AnyArray, "*#batch n"]) -> Float[Array, "*batch n"]:
     """The paper's a_t / sum(a). Cosines are signed, so the sum can pass through zero.
 
     Adding an epsilon would only move that pole. Instead the sum keeps its sign and is held away from zero.

@@ -7,8 +7,10 @@ from amrnn_jax import output
 from amrnn_jax.config import PRESETS
 from amrnn_jax.formats import READERS, read
 from amrnn_jax.reader import Reader
+from amrnn_jax.torch_weights import import_torch
 from amrnn_jax.training import fit
-from rnncore_jax.commands import Arguments, Program, add_input_format, load_model
+from rnncore_jax.cli.flags import Arguments, add_import_flags, add_input_format
+from rnncore_jax.cli.program import Program, load_model
 
 
 def _answer(args: Arguments) -> None:
@@ -21,10 +23,15 @@ def _answer(args: Arguments) -> None:
         sys.stdout.writelines((output.as_html if args.format == "html" else output.as_text)(results))
 
 
+def _import_torch(args: Arguments) -> None:
+    import_torch(args.weights, args.vocab, preset=args.preset).save(args.out)
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     program = Program(Reader, "Answer multiple-choice questions on a story.", fit, read, PRESETS, READERS)
     answer = program.command("answer", "pick a choice for each question", _answer, model=True)
     answer.add_argument("paths", nargs="+", metavar="PATH", help="files or folders")
     answer.add_argument("--format", choices=["text", "jsonl", "html"], default="text", help="of the output")
     add_input_format(answer, READERS)
+    add_import_flags(program.command("import-torch", "make a model folder from the twin", _import_torch), PRESETS)
     return program.run(argv)

@@ -5,7 +5,7 @@ import dataclasses
 import re
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import cast
 
 from amrnn_jax.questions import Question
 from rnncore_jax.errors import InputError
@@ -16,14 +16,16 @@ _CHOICE_COLUMN = re.compile(r"(?:choice|option)s?[ _-]?(\d+|[a-z])|([a-h])")
 _LETTER = re.compile(r"\(?([a-z])[.)]?", re.IGNORECASE)
 
 
-def _question(where: str, id: Any, story: Any, question: Any, choices: Any, answer: Any = None) -> Question:
+def _question(
+    where: str, id: object, story: object, question: object, choices: object, answer: object = None
+) -> Question:
     """Errors name the place in the file. An answered question then takes its own id."""
-    made = Question(where, story, question, choices)
-    made = dataclasses.replace(made, answers=_answers(answer, made.choices, where))
-    return dataclasses.replace(made, id=id)
+    made = Question(where, story, question, choices)  # type: ignore[arg-type]  # It checks them itself.
+    made = dataclasses.replace(made, answers=cast(list[int], _answers(answer, made.choices, where)))
+    return dataclasses.replace(made, id=cast(str, id))
 
 
-def _answers(answer: Any, choices: Sequence[str], where: str) -> list[Any]:
+def _answers(answer: object, choices: Sequence[str], where: str) -> Sequence[object]:
     """Indices from 0, from indices, letters or the text of a choice."""
     if isinstance(answer, list):
         return [index for one in answer for index in _answers(one, choices, where)]
@@ -75,7 +77,7 @@ def _mctest(lines: Sequence[str], path: Path) -> Iterator[Question]:
         if file.exists()
     ]
     rows = [(number, line.strip().split("\t")) for number, line in enumerate(lines, 1) if line.strip()]
-    keys: list[Any] = (
+    keys: Sequence[Sequence[str | None]] = (
         [line.split() for line in read_lines(found[0]) if line.strip()] if found else [[None] * 4] * len(rows)
     )
     if len(keys) != len(rows) or any(len(key) != 4 for key in keys):
@@ -101,7 +103,7 @@ def _json(lines: Sequence[str], path: Path) -> Iterator[Question]:
         yield _question(where, id, record["story"], record["question"], record["choices"], answer)
 
 
-def _dream(where: str, turns: list[Any], questions: list[Any], id: str) -> Iterator[Question]:
+def _dream(where: str, turns: list[object], questions: list[object], id: str) -> Iterator[Question]:
     story = [sentence for turn in turns for sentence in (split_sentences(turn) if isinstance(turn, str) else [turn])]
     for i, value in enumerate(questions):
         record = json_object(value, where, "question", "choice", "answer")

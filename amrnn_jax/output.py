@@ -7,8 +7,8 @@ import numpy as np
 
 from amrnn_jax.questions import Question
 from amrnn_jax.reader import Answer
-from rnncore_jax.page import escape, page, shaded
-from rnncore_jax.terminal import one_line
+from rnncore_jax.cli.page import escape, page, shaded
+from rnncore_jax.text.display import one_line
 
 Results = Iterable[tuple[Question, Answer]]
 

@@ -7,12 +7,14 @@ import jax
 import numpy as np
 from jaxtyping import Array, Float
 
-from amrnn_jax.batching import Corpus, Example, collate, measure
-from amrnn_jax.model import Batch, Params, forward
+from amrnn_jax.batching import Examples
+from amrnn_jax.corpus import Corpus, Example
+from amrnn_jax.layout import Batch
+from amrnn_jax.model import Params, forward
 from rnncore_jax.nn.masking import masked_softmax
-from rnncore_jax.nn.weights import over_members
+from rnncore_jax.nn.trees import over_members
 from rnncore_jax.runtime import compiled
-from rnncore_jax.text.buckets import fixed_batches
+from rnncore_jax.text.shapes import fixed_batches
 
 _BATCH_WORDS = 8192
 
@@ -31,13 +33,9 @@ def predict_batch(members: Params, batch: Batch) -> tuple[Array, Array]:
 
 def batches(corpus: Corpus) -> Iterator[tuple[list[Example], Batch]]:
     """Batches for prediction, each with its examples."""
-
-    def group(chosen: list[int]) -> list[Example]:
-        return [corpus.examples[i] for i in chosen]
-
-    lengths = [len(example.story) for example in corpus.examples]
-    for chosen, sizes in fixed_batches(lengths, _BATCH_WORDS, lambda chosen: measure(corpus, group(chosen)), 64):
-        yield group(chosen), collate(corpus, group(chosen), sizes)
+    examples = Examples(corpus)
+    for chosen, sizes in fixed_batches(examples.lengths, _BATCH_WORDS, lambda x: examples.measure(np.array(x)), 64):
+        yield examples.take(np.array(chosen)), examples.collate(np.array(chosen), sizes)
 
 
 def predict(members: Params, corpus: Corpus) -> list[Prediction]:
@@ -46,7 +44,10 @@ def predict(members: Params, corpus: Corpus) -> list[Prediction]:
     for group, batch in batches(corpus):
         probabilities, attention = jax.device_get(predict_batch(members, batch))
         for row, example in enumerate(group):
-            for slot, item in enumerate(example.items):
-                own = probabilities[:, row, slot, : len(item.texts) - 1], attention[:, row, slot, : len(example.story)]
+            for column, item in enumerate(example.items):
+                own = (
+                    probabilities[:, row, column, : len(item.texts) - 1],
+                    attention[:, row, column, : len(example.story)],
+                )
                 found[item.position] = Prediction(*own, example.words)
     return [found[position] for position in range(len(found))]

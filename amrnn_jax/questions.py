@@ -4,16 +4,19 @@ import dataclasses
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import Self
 
 import numpy as np
 from jaxtyping import Float
 
+from rnncore_jax.data.featurizer import as_matrix
 from rnncore_jax.errors import InputError
 from rnncore_jax.text.tokens import split_sentences, tokenize
 
 MAX_STORY_CHARACTERS = 500_000
 MAX_TEXT_CHARACTERS = 5_000  # Of a question or a choice.
 MAX_CHOICES = 256
+_NO_WORD = "\ufffc"  # Unicode's stand-in for an object in a text: here, for a token that has only a vector.
 
 
 @dataclass(frozen=True)
@@ -55,6 +58,31 @@ class Question:
         object.__setattr__(self, "choices", tuple(self.choices))
         object.__setattr__(self, "answers", tuple(sorted(set(map(int, answers)))))
 
+    @classmethod
+    def from_vectors(
+        cls, id: str, story: object, question: object, choices: Iterable[object], answers: Sequence[int] = ()
+    ) -> Self:
+        """A question with no words. Each text is a matrix with a row per token, and the story may be a list of them."""
+        by_sentence = isinstance(story, list | tuple) and all(np.ndim(sentence) == 2 for sentence in story)
+        sentences = [as_matrix(id, one) for one in (story if by_sentence else [story])]  # type: ignore[attr-defined]
+        others = [as_matrix(id, text) for text in (question, *choices)]
+        if len({matrix.shape[1] for matrix in sentences + others}) > 1:
+            raise InputError(f"{id}: the vectors of the story, the question and the choices must have one width")
+        stand_ins = [_NO_WORD * len(matrix) for matrix in sentences + others]
+        asked, *offered = stand_ins[len(sentences) :]
+        return cls(id, stand_ins[: len(sentences)], asked, offered, answers, np.concatenate(sentences + others))
+
+    @property
+    def has_words(self) -> bool:
+        return self.vectors is None or bool(self.question.strip(_NO_WORD))
+
+    @property
+    def story_key(self) -> object:
+        """Equal for questions on the same story."""
+        if self.has_words or self.vectors is None:
+            return self.story
+        return self.vectors[: sum(map(len, self.story))].tobytes()
+
     def texts(self) -> list[tuple[str, ...]]:
         """The tokens of each sentence of the story, then of the question, then of each choice."""
         return [*_story_tokens(self.story), *(_tokens(text) for text in (self.question, *self.choices))]
@@ -74,11 +102,11 @@ def _story_tokens(story: str | tuple[str, ...]) -> list[tuple[str, ...]]:
     return [tokens for sentence in sentences if (tokens := _tokens(sentence))]
 
 
-def checked_questions(questions: Iterable[Question], use: str) -> list[Question]:
-    """The questions, if there are some and all have answers."""
+def checked_questions(questions: Iterable[Question], use: str, answered: bool = True) -> list[Question]:
+    """The questions, if there are some and, where `answered`, all have answers."""
     found = list(questions) if isinstance(questions, Iterable) else []
     if not found or not all(isinstance(question, Question) for question in found):
         raise InputError(f"{use} needs one or more Questions, such as those that read(path) returns")
-    if unanswered := [question.id for question in found if not question.answers]:
+    if unanswered := [question.id for question in found if answered and not question.answers]:
         raise InputError(f"{unanswered[0]}: no answer is given, and {use} needs one")
     return found

@@ -1,24 +1,33 @@
 """A trained AMRNN, from raw text to an answer."""
 
-import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, cast
 
+import jax
 import numpy as np
 from jaxtyping import Float
 
 from amrnn_jax import metrics
-from amrnn_jax.batching import encode_corpus
+from amrnn_jax.batching import epochs
 from amrnn_jax.config import Config
-from amrnn_jax.model import init
-from amrnn_jax.prediction import Prediction, predict
+from amrnn_jax.corpus import Corpus, encode_corpus
+from amrnn_jax.hop import Hop
+from amrnn_jax.layout import Batch
+from amrnn_jax.model import Params, init
+from amrnn_jax.prediction import predict
 from amrnn_jax.questions import Question, checked_questions
 from rnncore_jax.errors import InputError
+from rnncore_jax.model.ensemble import Folder, Model
+from rnncore_jax.model.statistics import spread
+from rnncore_jax.nn.arrays import AnyArray
 from rnncore_jax.plots import heat_map
 from rnncore_jax.text.streams import in_groups
-from rnncore_jax.train.model import Model
 
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+Text = str | AnyArray  # Words, or a vector for each.
 _GROUP = 2000  # Questions encoded together.
 
 
@@ -35,43 +44,54 @@ class Answer:
     words: Sequence[str] = field(repr=False)
     disagreement: float = 0.0
 
-    def plot_attention(self) -> Any:
+    def plot_attention(self) -> "Figure":
         """A matplotlib heat map of each hop's attention over the story."""
         if not len(self.attention):
             raise InputError("a model with 0 hops has no attention to plot")
         return heat_map(self.attention, [f"hop {k + 1}" for k in range(len(self.attention))], self.words, "attention")
 
 
-class Reader(Model[Config]):
-    """One AMRNN or an ensemble of them. Made by `fit` and `load`."""
+class Reader(Model[Config, Params]):
+    """One AMRNN or an ensemble of them. Made by `fit`, `new` and `load`."""
 
     kind, config_type, init = "amrnn", Config, staticmethod(init)
 
-    def answer(self, story: str | Sequence[str], question: str, choices: Sequence[str]) -> Answer:
-        """Pick a choice. `story` is raw text or a list of sentences."""
-        return self.answer_many([Question("question", story, question, choices)])[0]
+    def answer(self, story: Text | Sequence[Text], question: Text, choices: Sequence[Text]) -> Answer:
+        """Pick a choice. `story` is raw text or a list of sentences. A model of plain arrays takes matrices instead."""
+        if isinstance(question, np.ndarray | jax.Array):
+            return self.answer_many([Question.from_vectors("question", story, question, choices)])[0]
+        return self.answer_many([Question("question", cast(str, story), question, cast(list[str], choices))])[0]
 
     def answer_many(self, questions: Iterable[Question]) -> list[Answer]:
         """What `answer` gives for each question, computed in batches."""
         answers = []
         for group in in_groups(questions, lambda _: 0, _GROUP):
-            for each, attention, words in self._predict(group):
+            if not all(isinstance(question, Question) for question in group):
+                raise InputError("expected Questions; for one story, question and choices, call answer")
+            for each, attention, words in predict(self.predictors, self.encode(group, cache=False)):
                 mean = each.mean(0)
                 index = int(mean.argmax())
                 answers.append(Answer(index, tuple(mean.tolist()), attention, words, float(each[:, index].std())))
         return answers
 
-    def evaluate(self, examples: Iterable[Question]) -> dict[str, Any]:
+    def evaluate(self, examples: Iterable[Question]) -> metrics.AnswerScores:
         """Scores as fractions; docs/results.md defines them."""
         questions = checked_questions(examples, "evaluate")
-        return metrics.summarize(questions, self._predict(questions, cache=True))
+        predictions = predict(self.predictors, self.encode(questions))
+        means = [prediction.probabilities.mean(0) for prediction in predictions]
+        scores = metrics.score(questions, means)
+        scores["calibration_error"] = metrics.calibration(questions, means)
+        scores["members"] = spread(self.by_member(metrics.member_accuracies(questions, predictions)))
+        return scores
 
-    def _predict(self, questions: Sequence[Question], cache: bool = False) -> list[Prediction]:
-        if not all(isinstance(question, Question) for question in questions):
-            raise InputError("expected Questions; for one story, question and choices, call answer")
-        return predict(self._on_device, encode_corpus(questions, self.featurizer, self.config, cache))
+    def batches(self, examples: Iterable[Question], *, epoch: int | None = None) -> Sequence[Batch]:
+        """The questions in the model's own vocabulary: story by story, or shuffled as in that `epoch` of `fit`."""
+        return epochs(self.encode(checked_questions(examples, "batches", answered=False)), self.config).batches(epoch)
+
+    def encode(self, questions: Sequence[Question], cache: bool = True) -> Corpus:
+        return encode_corpus(questions, self.featurizer, self.config, cache)
 
 
-def load(folder: str | os.PathLike[str]) -> Reader:
-    """Open a model folder."""
-    return Reader.load(folder)
+def load(folder: Folder, *, hop: Hop | None = None) -> Reader:
+    """Open a model folder. A model with a `hop` of your own needs it again."""
+    return Reader.load(folder, hop=hop)

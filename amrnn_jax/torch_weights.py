@@ -1,17 +1,57 @@
 """AMRNN's weights under the state-dict names of its PyTorch twin."""
 
+from typing import cast
+
 import numpy as np
 
-from amrnn_jax.model import Params
-from rnncore_jax.torch_format import StateDict, export_embedding, export_gru
+from amrnn_jax.config import Config
+from amrnn_jax.model import Params, init
+from amrnn_jax.reader import Reader
+from rnncore_jax.model.ensemble import Folder
+from rnncore_jax.model.members import Member
+from rnncore_jax.model.torch_format import Source, check_exportable, export_gru, read_state_dict
+from rnncore_jax.model.torch_import import Clues, placeholder, settle_import, shown_by
+from rnncore_jax.nn.embedding import Embedding
+from rnncore_jax.nn.torch_names import StateDict
+from rnncore_jax.nn.trees import as_ensemble
 
 
 def state_dict(params: Params) -> StateDict:
     """One model's weights for the PyTorch twin."""
-    vectors = {"log_scales": params.log_scales, "evidence": params.evidence}
+    params = params.one_member()
+    check_exportable(params)
+    others = {"embedding.weight": params.embedding.table, "log_scales": params.log_scales, "evidence": params.evidence}
     return {
-        **export_embedding("embedding", params.embedding),
         **export_gru("question", params.question),
         **export_gru("story", params.story),
-        **{name: np.asarray(vector) for name, vector in vectors.items() if vector is not None},
+        **{name: np.array(weight) for name, weight in others.items() if weight is not None},
     }
+
+
+def import_torch(
+    weights: Source, vocabulary: Reader | Folder, *, preset: str | None = None, **settings: object
+) -> Reader:
+    """A Reader from the twin's state dict, or its file.
+
+    `vocabulary` is the model that was exported, or a file with a word a line or JSON from word to id. The twin's state
+    dict says how many `hops` it has and which `attention`. For any other, `preset` or `settings` must.
+    """
+    imported = read_state_dict(weights)
+    question, story = imported.gru("question"), imported.gru("story")
+    shapes = shown_by(question)
+    shapes["normalization"] = "softmax" if "log_scales" in imported.state else "sum"
+    shapes["evidence"] = "evidence" in imported.state
+    clues = Clues(shapes, ["hops", "attention"], preset, settings)
+    config, featurizer, imported = settle_import(
+        Reader, imported, "embedding.weight", vocabulary, clues, base="default"
+    )
+    imported.check_against(state_dict(placeholder(init, config)))
+    params = Params(
+        embedding=Embedding(imported.state.get("embedding.weight"), offsets=None),
+        question=question,
+        story=story,
+        log_scales=imported.state.get("log_scales"),
+        evidence=imported.state.get("evidence"),
+        config=cast(Config, config),
+    )
+    return Reader.of(as_ensemble(params), featurizer, Member.untrained(config)[:1])

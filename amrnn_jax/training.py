@@ -1,66 +1,107 @@
 """Training AMRNN on questions."""
 
-import os
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
-from amrnn_jax.batching import encode_corpus, epochs
+import optax
+
+from amrnn_jax import model as equations
+from amrnn_jax.batching import epochs
 from amrnn_jax.config import Config
+from amrnn_jax.corpus import encode_corpus
+from amrnn_jax.layout import Batch
 from amrnn_jax.metrics import member_accuracies
-from amrnn_jax.model import Batch, loss
 from amrnn_jax.prediction import predict
 from amrnn_jax.questions import Question, checked_questions
 from amrnn_jax.reader import Reader
-from rnncore_jax.text.features import Featurizer
-from rnncore_jax.train.fitting import continued, featurize, fit_model, starting_model, with_own_vectors
-from rnncore_jax.train.loop import Task
+from rnncore_jax.errors import InputError
+from rnncore_jax.model.ensemble import Folder
+from rnncore_jax.train.fitting import run_folder, train_model
+from rnncore_jax.train.hooks import Callback, Hooks, Scorer
+from rnncore_jax.train.run import began_in_first_release
+from rnncore_jax.train.settling import Request, Setup, as_request, featurize, for_arrays, own_vectors, settle
+from rnncore_jax.train.step import Loss
 
 
 def fit(
     train: Iterable[Question],
     dev: Iterable[Question] | None = None,
     *,
-    out: str | os.PathLike[str] | None = None,
+    out: Folder | None = None,
     preset: str = "default",
-    init_from: Reader | str | os.PathLike[str] | None = None,
-    **settings: Any,
+    init_from: Reader | Folder | None = None,
+    loss: Loss | None = None,
+    optimizer: optax.GradientTransformation | None = None,
+    metric: Callable[[Reader, list[Question]], float] | None = None,
+    callback: Callback[Reader] | None = None,
+    **settings: object,
 ) -> Reader:
     """Train a model, and keep each member's best epoch on `dev` (without `dev`, the last).
 
-    `settings` are fields of `Config`. With `out`, the model and checkpoints go there, and the same call resumes.
-    `init_from` gives the architecture and the starting weights.
+    `settings` are fields of `Config`, such as a `hop` of your own. With `out`, the model and checkpoints go there, and
+    the same call resumes. `init_from` gives the architecture and the starting weights.
+    docs/extending.md shows `loss(params, batch, key)`, `optimizer`, `metric(model, dev)` and `callback(epoch)`.
     """
     train, dev = checked_questions(train, "fit"), [] if dev is None else checked_questions(dev, "dev")
-    start = starting_model(Reader, init_from)
-    config = continued(lambda base: Config.preset(preset, **base), start, settings)
-    config, featurizer, start = _fitted_to(train, config, start)
+    hooks = Hooks(loss, optimizer, metric, callback)
+    hooks.check(settings, dev)
 
-    def task() -> Task:
-        batches = epochs(encode_corpus(train, featurizer, config, cache=True), config)
-        if not dev:
-            return Task(loss, batches, "accuracy", None)
-        held_out = encode_corpus(dev, featurizer, config, cache=True)
-        return Task(loss, batches, "accuracy", lambda members: member_accuracies(dev, predict(members, held_out)))
-
+    request: Request[Config] = settle(Reader, preset, settings, _implied(train), init_from, began_in_first_release(out))
+    setup = _featurize(request, train)
+    model = Reader.untrained(*setup)
     data = {"training data": _contents(train), "development data": _contents(dev)}
-    return fit_model(Reader, config, featurizer, start, task, data, out)
+    with run_folder(out, model, setup, hooks, data) as folder:
+        batches = epochs(model.encode(train), model.config)
+        scorer = hooks.scorer(dev) or _scorer(model, dev)
+        return train_model(model, setup.config, batches, equations.loss, scorer, hooks, folder)
+
+
+def new(
+    train: Iterable[Question] | None = None,
+    *,
+    preset: str = "default",
+    init_from: Reader | Folder | None = None,
+    **settings: object,
+) -> Reader:
+    """The untrained model that `fit` would start from. For plain arrays, give `vector_size` in place of `train`."""
+    if train is None:
+        return Reader.untrained(
+            *for_arrays(settle(Reader, preset, settings, {"hashes": 0, "evidence": False}, init_from))
+        )
+    train = checked_questions(train, "new", answered=False)
+    return Reader.untrained(*_featurize(settle(Reader, preset, settings, _implied(train), init_from), train))
 
 
 def prepare(questions: Iterable[Question], config: Config | None = None) -> tuple[Config, list[Batch]]:
-    """For a training loop of your own: the config completed with the data's sizes, and one epoch of batches."""
+    """The config completed with the data's sizes, and one epoch of batches.
+
+    A config that came from `prepare` or from a model is complete already, and its vocabulary is used.
+    """
     questions = checked_questions(questions, "prepare")
-    config, featurizer, _ = _fitted_to(questions, config or Config(), None)
-    batches = epochs(encode_corpus(questions, featurizer, config, cache=True), config)
-    return config, [batches.batch(*step) for step in batches.plan(1)]
+    config = config or Config().replace(**_implied(questions))
+    if (featurizer := config.featurizer) is None:
+        config, featurizer, _ = _featurize(as_request(config), questions)
+    corpus = encode_corpus(questions, featurizer, config, cache=True)
+    return config.with_featurizer(featurizer), list(epochs(corpus, config).batches(epoch=1))
 
 
-def _fitted_to(
-    train: Sequence[Question], config: Config, start: Reader | None
-) -> tuple[Config, Featurizer, Reader | None]:
-    words = list(dict.fromkeys(text for question in train for text in question.texts()))
-    return featurize(words, config if start else with_own_vectors(config, train[0].vectors), start)
+def _implied(train: Sequence[Question]) -> Mapping[str, object]:
+    return {} if train[0].has_words else {"hashes": 0}
 
 
-def _contents(questions: Sequence[Question]) -> Iterator[Any]:
+def _featurize(request: Request[Config], train: Sequence[Question]) -> Setup[Config]:
+    if request.config.split_hyphens:
+        raise InputError("split_hyphens is for SegBot: AMRNN always keeps a hyphenated word whole")
+    words = list(dict.fromkeys(text for question in train if question.has_words for text in question.texts()))
+    return featurize(request, words, **own_vectors(request, train[0].id, train[0].vectors))
+
+
+def _scorer(untrained: Reader, dev: Sequence[Question]) -> Scorer[Reader] | None:
+    if not dev:
+        return None
+    corpus = untrained.encode(dev)
+    return Scorer("accuracy", lambda model: member_accuracies(dev, predict(model.predictors, corpus)))
+
+
+def _contents(questions: Sequence[Question]) -> Iterator[object]:
     for one in questions:
         yield from ([one.story, one.question, one.choices, one.answers], one.vectors)

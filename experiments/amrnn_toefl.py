@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import Unpack
 
 import numpy as np
 
@@ -10,25 +10,39 @@ import amrnn_jax as amrnn
 from amrnn_jax import Question, metrics
 from experiments import toefl_controls as controls
 from experiments.corpora import corpus
-from experiments.harness import Place, Result, describe, mean_of_members, percent, run
+from experiments.harness import Cells, Described, Options, Place, describe, mean_of_members, percent, run
 from rnncore_jax.text.encoder import Encoder
 
 ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
-MINILM: dict[str, Any] = {"encoder": ENCODER, "hashes": 0, "epochs": 10}
-FOLDS: dict[str, Any] = {**MINILM, "members": 2, "epochs": 6}
-HOPS_ONLY: dict[str, Any] = {**MINILM, "evidence": False, "epochs": 5}
+MINILM: Options = {"encoder": ENCODER, "hashes": 0, "epochs": 10}
+FOLDS: Options = {**MINILM, "members": 2, "epochs": 6}
+HOPS_ONLY: Options = {**MINILM, "evidence": False, "epochs": 5}
+
+
+class Result(Described, total=False):
+    test: metrics.AnswerScores
+    wrong_story: float
+    gap_interval: list[float]
+    word_errors: dict[str, metrics.AnswerScores]
+    baselines: dict[str, float]
 
 
 def read_splits(place: Place) -> list[list[Question]]:
     return [amrnn.read(corpus("toefl-qa", place.data_dir) / part) for part in ("train", "dev", "test")]
 
 
-def train_and_test(place: Place, word_errors: Sequence[float] = (), **settings: Any) -> Result:
+def train_and_test(
+    place: Place, word_errors: Sequence[float] = (), start: amrnn.Reader | None = None, **settings: Unpack[Options]
+) -> Result:
     train, dev, test = read_splits(place)
-    model = amrnn.fit(train, dev, out=place.out, members=8, **settings)
-    result = {"test": model.evaluate(test), "wrong_story": model.evaluate(controls.wrong_story(test))["accuracy"]}
+    model = amrnn.fit(train, dev, out=place.out, init_from=start, **settings | {"members": 8})
+    wrong_story = model.evaluate(controls.wrong_story(test))["accuracy"]
     noisy = {f"{rate:.0%}": model.evaluate(controls.with_word_errors(test, rate)) for rate in word_errors}
-    return result | {"word_errors": noisy, **describe(model)}
+    return {"test": model.evaluate(test), "wrong_story": wrong_story, "word_errors": noisy, **describe(model)}
+
+
+def hops_only(hops: int, attention: str, place: Place) -> Result:
+    return train_and_test(place, **HOPS_ONLY | {"hops": hops, "attention": attention})
 
 
 def transfer(place: Place) -> Result:
@@ -36,7 +50,7 @@ def transfer(place: Place) -> Result:
     mctest, dream = corpus("mctest", place.data_dir) / "MCTest", corpus("dream", place.data_dir)
     train, dev = (amrnn.read([mctest / f"mc500.{part}.tsv", dream / f"{part}.json"]) for part in ("train", "dev"))
     start = amrnn.fit(train, dev, out=place.out.with_name("mctest-and-dream"), epochs=5, batch_size=32, buckets=3)
-    return train_and_test(place, init_from=start, epochs=6)
+    return train_and_test(place, start=start, epochs=6)
 
 
 def cross_validation(place: Place, folds: int = 5) -> Result:
@@ -52,15 +66,17 @@ def cross_validation(place: Place, folds: int = 5) -> Result:
         asked += held_out
         for hits, questions in ((right, held_out), (wrong, controls.wrong_story(held_out))):
             hits += metrics.hits(held_out, [answer.probabilities for answer in model.answer_many(questions)])
-    test = {"accuracy": np.mean(right), "interval": metrics.interval_by_story(asked, right)}
+    interval, trivial = metrics.interval_by_story(asked, right), metrics.baselines(asked)
+    test = metrics.AnswerScores(accuracy=float(np.mean(right)), metric="accuracy", interval=interval, baselines=trivial)
     gap = metrics.interval_by_story(asked, np.subtract(right, wrong, dtype=float).tolist())
-    return {"test": test, "wrong_story": np.mean(wrong), "gap_interval": gap, **describe(model)}
+    return {"test": test, "wrong_story": float(np.mean(wrong)), "gap_interval": gap, **describe(model)}
 
 
 def baselines(place: Place) -> Result:
     test = read_splits(place)[2]
     windows, similar = list(map(controls.sliding_window, test)), controls.similarity(Encoder.load(ENCODER), test)
-    found = {"sliding_window": np.mean(metrics.hits(test, windows)), "similarity": np.mean(metrics.hits(test, similar))}
+    found = {"sliding_window": metrics.score(test, windows)["accuracy"]}
+    found["similarity"] = metrics.score(test, similar)["accuracy"]
     return {"baselines": metrics.baselines(test) | found}
 
 
@@ -71,23 +87,23 @@ ROWS: dict[str, Callable[[Place], Result]] = {
     "default-after-mctest-and-dream": transfer,
     "default-minilm": partial(train_and_test, word_errors=(0.1, 0.2, 0.3, 0.4), **MINILM),
     "default-minilm-cross-validation": cross_validation,
-    "0-hops": partial(train_and_test, hops=0, **HOPS_ONLY),
+    "0-hops": partial(hops_only, 0, "word"),
     **{
-        f"{hops}-hops-{attention}": partial(train_and_test, hops=hops, attention=attention, **HOPS_ONLY)
+        f"{hops}-hops-{attention}": partial(hops_only, hops, attention)
         for attention in ("word", "sentence")
         for hops in (1, 2, 3)
     },
 }
 
 
-def cells(row: str, result: Result) -> list[list[Any]]:
-    def scores(test: Result) -> list[str]:
+def cells(row: str, result: Result) -> Cells:
+    def scores(test: metrics.AnswerScores) -> list[str]:
         members = mean_of_members(test) if "members" in test else "-"
         return [members, percent(test["accuracy"]), " to ".join(map(percent, test["interval"]))]
 
     if "baselines" in result:
         return [[name.replace("_", " "), "-", percent(value), "-", "-"] for name, value in result["baselines"].items()]
-    noisy = [
+    noisy: Cells = [
         [f"{row}, {rate} simulated word errors", *scores(test), "-"]
         for rate, test in result.get("word_errors", {}).items()
     ]

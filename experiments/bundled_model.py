@@ -8,20 +8,27 @@ import re
 import shutil
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 import segbot_jax as segbot
 from experiments.augmentation import varied
 from experiments.corpora import gum_files
-from experiments.harness import Place, Result, describe, percent, run
+from experiments.harness import Cells, Described, Options, Place, describe, percent, run
 from experiments.word_classes import write_vectors
 from rnncore_jax.text.files import read_lines
+from rnncore_jax.text.vectors import WordVectors
+from segbot_jax.metrics import SegmentScores
 
 OPEN_GENRES = ("academic", "bio", "court", "interview", "news", "voyage")  # CC BY or CC BY-SA.
-SETTINGS: dict[str, Any] = {"embedding_size": 20, "members": 2, "epochs": 3, "buckets": 3}
+SETTINGS: Options = {"embedding_size": 20, "members": 2, "epochs": 3, "buckets": 3}
 SETTINGS |= {"learning_rate": 4e-3, "dropout": 0.25, "word_dropout": 0.5, "average": 0.997}
+
+
+class Result(Described):
+    test: SegmentScores
+    raw_text: float
+    raw_text_one_line: float
 
 
 def raw_text(path: Path, paragraph_break: str) -> str:
@@ -60,16 +67,21 @@ def build(place: Place) -> Result:
     dev, test = gum_files("dev", place.data_dir), gum_files("test", place.data_dir)
     model = segbot.fit(varied(files, copies=8), segbot.read(dev), out=place.out / "run", vectors=vectors, **SETTINGS)
 
-    source: Any = model.featurizer.source
+    source = model.featurizer.source
+    assert isinstance(source, WordVectors)
     halved = dataclasses.replace(source, table=source.table.astype(np.float16))
     model = dataclasses.replace(model, featurizer=dataclasses.replace(model.featurizer, source=halved))
     shutil.rmtree(place.out / "model", ignore_errors=True)
     model.save(place.out / "model")
-    raw = {"raw_text": raw_text_f1(model, test), "raw_text_one_line": raw_text_f1(model, test, "")}
-    return {"test": model.evaluate(segbot.read(test)), **raw, **describe(model)}
+    return {
+        "test": model.evaluate(segbot.read(test)),
+        "raw_text": raw_text_f1(model, test),
+        "raw_text_one_line": raw_text_f1(model, test, ""),
+        **describe(model),
+    }
 
 
-def cells(row: str, result: Result) -> list[list[Any]]:
+def cells(row: str, result: Result) -> Cells:
     test = result["test"]
     return [
         ["GUM's tokens and sentences", f"{percent(test['f1'])} ({' to '.join(map(percent, test['interval']))})"],

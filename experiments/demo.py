@@ -1,14 +1,15 @@
 """A first look: the bundled model, then both models trained on generated data. It downloads nothing."""
 
-from typing import Any
-
 import amrnn_jax as amrnn
 import segbot_jax as segbot
-from experiments import generated
-from rnncore_jax import runtime
+from amrnn_jax.toy import facts
+from experiments.harness import Options
+from rnncore_jax.cli.process import set_up_process
+from segbot_jax.toy import clauses
 
-_SMALL: dict[str, Any] = {"embedding_size": 32, "hashes": 0, "dropout": 0.0, "word_dropout": 0.0, "batch_size": 32}
-TWO_FACTS: dict[str, Any] = _SMALL | {
+_SMALL: Options = {"embedding_size": 32, "hashes": 0, "dropout": 0.0, "word_dropout": 0.0, "batch_size": 32}
+TWO_FACTS: Options = {
+    **_SMALL,
     "hops": 3,
     "evidence": False,
     "learning_rate": 1e-2,
@@ -23,19 +24,19 @@ def show(model: segbot.Segmenter, text: str) -> None:
 
 
 def main() -> None:
-    runtime.set_up_process()
+    set_up_process()
     print("1. The bundled model cuts English into discourse units:")
     show(segbot.load(), "Although the train was late, we decided to wait because the road had flooded.")
 
     print("\n2. Training four SegBots in one vmapped step, on generated clauses ...")
-    train, dev, test = (generated.clauses(count, seed) for seed, count in enumerate((400, 50, 100)))
+    train, dev, test = (clauses(count, seed) for seed, count in enumerate((400, 50, 100)))
     segmenter = segbot.fit(train, dev, members=4, hidden=16, layers=1, epochs=5, quiet=True, **_SMALL)
     print(f"   test F1 {segmenter.evaluate(test)['f1']:.1%}")
     show(segmenter, "The market was late because our train stopped when the river moved slowly.")
 
     print("\n3. Training AMRNN with three hops, on generated questions that take two facts ...")
-    reader = amrnn.fit(generated.facts(3000, 0), quiet=True, **TWO_FACTS)
-    questions = generated.facts(200, 1, training=False)
+    reader = amrnn.fit(facts(3000, 0), quiet=True, **TWO_FACTS)
+    questions = facts(200, 1, training=False)
     print(f"   test accuracy {reader.evaluate(questions)['accuracy']:.1%}, where chance is 25%")
     question, (answer,) = questions[0], reader.answer_many(questions[:1])
     print(f"   {' '.join(question.story)}\n   {question.question}")

@@ -6,7 +6,6 @@ Members train independently, so one run of 16 gives every smaller ensemble: its 
 import statistics
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import segbot_jax as segbot
 from experiments.benchmark.cases import model_case
@@ -14,10 +13,16 @@ from experiments.benchmark.jax_side import train_work
 from experiments.benchmark.rows import Row
 from experiments.benchmark.worker import seconds
 from experiments.corpora import disrpt_files
-from experiments.harness import Place, Result, describe, mean_of_members, percent, run
+from experiments.harness import Cells, Described, Place, describe, mean_of_members, percent, run
 from rnncore_jax.plots import figure
+from segbot_jax.metrics import SegmentScores
 
 SIZES = (1, 2, 4, 8, 16)
+
+
+class Result(Described, total=False):
+    tests: list[SegmentScores]
+    step_ms: list[float]
 
 
 def accuracy(place: Place) -> Result:
@@ -31,12 +36,12 @@ def step_time(place: Place) -> Result:
         case = model_case(Row("train", "scidtb", {"members": size}), place.data_dir)
         work = train_work(case)
         work()
-        return 1000 * statistics.median(seconds(work) for _ in range(3)) / len(case.batches)
+        return 1000 * statistics.median(seconds(work) for _ in range(3)) / len(case.batches(1))
 
     return {"step_ms": list(map(milliseconds, SIZES))}
 
 
-def cells(row: str, result: Result) -> list[list[Any]]:
+def cells(row: str, result: Result) -> Cells:
     if row == "time":
         return [[size, "", "", f"{ms:.0f}"] for size, ms in zip(SIZES, result["step_ms"])]
     return [[size, percent(test["f1"]), mean_of_members(test), ""] for size, test in zip(SIZES, result["tests"])]

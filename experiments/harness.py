@@ -1,7 +1,6 @@
 """What every experiment shares: its flags, a JSON file per row of its table, and resuming."""
 
 import argparse
-import dataclasses
 import json
 import os
 import platform
@@ -10,17 +9,53 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypedDict, TypeVar
 
 import jax
 
-from rnncore_jax import runtime
+from rnncore_jax.cli.process import set_up_process
 from rnncore_jax.errors import InputError
-from rnncore_jax.terminal import table
-from rnncore_jax.train.model import Model
-from rnncore_jax.train.storage import write_bytes
+from rnncore_jax.model.ensemble import AnyModel
+from rnncore_jax.model.statistics import Scores
+from rnncore_jax.model.storage import write_bytes
+from rnncore_jax.text.display import table
 
-Result = dict[str, Any]
+Result = TypeVar("Result", bound=Mapping[str, object])  # What a row's JSON file holds.
+Cells = list[list[object]]
+
+
+class Options(TypedDict, total=False):
+    """The settings of `fit` that experiments choose."""
+
+    preset: str
+    hidden: int
+    layers: int
+    hops: int
+    attention: str
+    evidence: bool
+    embedding_size: int
+    hashes: int
+    neighbours: int
+    encoder: str
+    encoder_layers: int
+    fine_tune: bool
+    epochs: int
+    batch_size: int
+    buckets: int
+    learning_rate: float
+    encoder_learning_rate: float
+    dropout: float
+    word_dropout: float
+    update_bias: float
+    average: float
+    members: int
+
+
+class Described(TypedDict, total=False):
+    """A model's config, and each member's seed, kept epoch and dev score."""
+
+    config: dict[str, object]
+    runs: list[dict[str, object]]
 
 
 class Place(NamedTuple):
@@ -28,7 +63,7 @@ class Place(NamedTuple):
     out: Path  # The row's own run folder.
 
 
-def environment() -> dict[str, Any]:
+def environment() -> dict[str, object]:
     processor = platform.processor() or platform.machine()
     if (info := Path("/proc/cpuinfo")).exists() and "model name" in (text := info.read_text()):
         processor = text.split("model name")[1].partition(":")[2].partition("\n")[0].strip()
@@ -42,16 +77,15 @@ def environment() -> dict[str, Any]:
     }
 
 
-def describe(model: Model[Any]) -> Result:
-    """The config, and each member's seed, kept epoch and dev score."""
-    return {"config": dataclasses.asdict(model.config), "runs": list(map(dataclasses.asdict, model.members))}
+def describe(model: AnyModel) -> Described:
+    return {"config": model.config.as_json(), "runs": [member.as_json() for member in model.members]}
 
 
 def percent(value: float) -> str:
     return f"{100 * value:.1f}"
 
 
-def mean_of_members(scores: Result) -> str:
+def mean_of_members(scores: Scores) -> str:
     members = scores["members"]
     return f"{percent(members['mean'])} ± {percent(members['deviation'])}" if len(members["scores"]) > 1 else "-"
 
@@ -61,7 +95,7 @@ def run(
     summary: str | None,
     rows: Mapping[str, Callable[[Place], Result]],
     header: Sequence[str],
-    cells: Callable[[str, Result], list[list[Any]]],
+    cells: Callable[[str, Result], Cells],
     argv: Sequence[str] | None = None,
 ) -> tuple[Path, dict[str, Result]]:
     """Compute the rows that have no result yet, and print all that have one. Returns their folder and them."""
@@ -71,7 +105,7 @@ def run(
     parser.add_argument("--only", nargs="+", choices=list(rows), metavar="ROW", help=", ".join(rows))
     args = parser.parse_args(argv)
     if argv is None:
-        runtime.set_up_process()
+        set_up_process()
     args.out.mkdir(parents=True, exist_ok=True)
     files = {row: args.out / f"{row}.json" for row in rows}
     for row in args.only or rows:
@@ -82,8 +116,8 @@ def run(
                 result = rows[row](Place(args.data_dir, args.out / row))
             except InputError as error:
                 parser.exit(2, f"{name}: {error}\n")
-            result |= {"seconds": round(time.monotonic() - started), **environment()}
-            write_bytes(files[row], json.dumps(result, indent=1).encode())
+            record = {**result, "seconds": round(time.monotonic() - started), **environment()}
+            write_bytes(files[row], json.dumps(record, indent=1).encode())
     results = {row: json.loads(file.read_bytes()) for row, file in files.items() if file.exists()}
     print(table(header, [line for row, result in results.items() for line in cells(row, result)]))
     return args.out, results

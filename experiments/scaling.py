@@ -3,18 +3,18 @@
 import statistics
 from collections.abc import Sequence
 from functools import partial
-from typing import Any
 
 import jax
 
 import amrnn_jax as amrnn
 import segbot_jax as segbot
-from experiments import generated
 from experiments.benchmark.worker import seconds, time_process
-from experiments.harness import Place, Result, run
+from experiments.harness import Cells, Place, run
 from rnncore_jax.runtime import compiled
-from rnncore_jax.train.step import init_state, member_keys, train_step
+from rnncore_jax.train.step import Recipe, init_state, train_step
+from segbot_jax.toy import clauses
 
+Result = dict[str, dict[str, str]]
 BASE = {"stories": 4, "words": 128, "hops": 2, "members": 2}
 
 
@@ -24,13 +24,15 @@ def _step(stories: int, words: int, hops: int, members: int) -> tuple[float, flo
         amrnn.Question("", [" ".join(f"w{(n + i) % 97}" for i in range(words))], "w1 w2", ["w3", "w4"], [0])
         for n in range(stories)
     ]
-    config, (batch,) = amrnn.prepare(questions, amrnn.Config(batch_size=stories, hops=hops, members=members, hashes=0))
-    state = jax.jit(lambda: init_state(jax.vmap(partial(amrnn.init, config=config))(member_keys(config)), config))()
-    step = compiled(partial(train_step, amrnn.loss, config)).lower(state, batch).compile()
+    model = amrnn.new(questions, batch_size=stories, hops=hops, members=members, hashes=0)
+    recipe, (batch,) = Recipe(model.params.config, amrnn.loss), model.batches(questions)
+    state = jax.jit(partial(init_state, recipe))(model.params)
+    step = compiled(partial(train_step, recipe)).lower(state, batch).compile()
     time, memory = (
         min(seconds(lambda: jax.block_until_ready(step(state, batch))) for _ in range(4)),
         step.memory_analysis(),
     )
+    assert memory is not None
     return 1000 * time, (memory.temp_size_in_bytes + memory.argument_size_in_bytes) / 2**20
 
 
@@ -46,7 +48,7 @@ def growth(_: Place) -> Result:
 
 def bundled(place: Place) -> Result:
     place.out.mkdir(exist_ok=True)
-    words = " ".join(" ".join(one.texts or ()) for one in generated.clauses(110_000, 0)).split()
+    words = " ".join(" ".join(one.texts or ()) for one in clauses(110_000, 0)).split()
     found = {}
     for count in (8, 100_000, 1_000_000):
         (path := place.out / f"{count}.txt").write_text(" ".join(words[:count]))
@@ -60,7 +62,7 @@ def bundled(place: Place) -> Result:
     return {"figures": found}
 
 
-def cells(_: str, result: Result) -> list[list[Any]]:
+def cells(_: str, result: Result) -> Cells:
     return [list(pair) for pair in result["figures"].items()]
 
 

@@ -2,24 +2,26 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from pathlib import Path
+from typing import Unpack
 
 import segbot_jax as segbot
 from experiments.corpora import disrpt_files, gum_files
-from experiments.harness import Place, Result, describe, mean_of_members, percent, run
+from experiments.harness import Cells, Described, Options, Place, describe, mean_of_members, percent, run
+from segbot_jax.metrics import SegmentScores
 
 SCIDTB = "eng.dep.scidtb"
-ENCODED: dict[str, Any] = {"encoder_layers": 8, "hashes": 0, "learning_rate": 2e-3, "dropout": 0.3}
-ROBERTA: dict[str, Any] = {
+ENCODED: Options = {"encoder_layers": 8, "hashes": 0, "learning_rate": 2e-3, "dropout": 0.3}
+ROBERTA: Options = {
     **ENCODED,
     "encoder": "FacebookAI/roberta-base",
     "batch_size": 32,
     "epochs": 12,
     "members": 4,
 }
-WINDOWS: dict[str, Any] = {**ROBERTA, "batch_size": 8}  # A window holds about five sentences.
-GUM: dict[str, Any] = {**ROBERTA, "members": 1, "epochs": 8, "buckets": 3}
-XLM_R: dict[str, Any] = {
+WINDOWS: Options = {**ROBERTA, "batch_size": 8}  # A window holds about five sentences.
+GUM: Options = {**ROBERTA, "members": 1, "epochs": 8, "buckets": 3}
+XLM_R: Options = {
     **ENCODED,
     "encoder": "FacebookAI/xlm-roberta-base",
     "batch_size": 16,
@@ -28,13 +30,23 @@ XLM_R: dict[str, Any] = {
 }
 
 
-def train_and_test(corpus: str, place: Place, extension: str = "conllu", **settings: Any) -> Result:
+class Result(Described):
+    test: SegmentScores
+
+
+def train_and_test(
+    corpus: str,
+    place: Place,
+    extension: str = "conllu",
+    start: segbot.Segmenter | None = None,
+    **settings: Unpack[Options],
+) -> Result:
     if corpus == "gum":
-        files: list[Any] = [gum_files(part, place.data_dir) for part in ("train", "dev", "test")]
+        files: Sequence[Path | list[Path]] = [gum_files(part, place.data_dir) for part in ("train", "dev", "test")]
     else:
         files = disrpt_files(corpus, place.data_dir, extension)
     train, dev, test = map(segbot.read, files)
-    model = segbot.fit(train, dev, out=place.out, **settings)
+    model = segbot.fit(train, dev, out=place.out, init_from=start, **settings)
     return {"test": model.evaluate(test), **describe(model)}
 
 
@@ -42,7 +54,9 @@ def fine_tuned(place: Place) -> Result:
     """Go on from the first member of the frozen ensemble, now training the encoder too."""
     train, dev, _ = map(segbot.read, disrpt_files(SCIDTB, place.data_dir))
     start = segbot.fit(train, dev, out=place.out.with_name("scidtb-roberta"), **ROBERTA).member(0)
-    tuning: dict[str, Any] = {
+    tuning: Options = {
+        "fine_tune": True,
+        "encoder_learning_rate": 4e-5,
         "learning_rate": 5e-4,
         "dropout": 0.2,
         "average": 0.97,
@@ -50,7 +64,7 @@ def fine_tuned(place: Place) -> Result:
         "buckets": 5,
         "epochs": 2,
     }
-    return train_and_test(SCIDTB, place, init_from=start, fine_tune=True, encoder_learning_rate=4e-5, **tuning)
+    return train_and_test(SCIDTB, place, start=start, **tuning)
 
 
 ROWS: dict[str, Callable[[Place], Result]] = {
@@ -67,7 +81,7 @@ ROWS: dict[str, Callable[[Place], Result]] = {
 }
 
 
-def cells(row: str, result: Result) -> list[list[Any]]:
+def cells(row: str, result: Result) -> Cells:
     test = result["test"]
     scores = [percent(test["f1"]), " to ".join(map(percent, test["interval"])), mean_of_members(test)]
     return [[row, *scores, percent(test["inner_f1"]), percent(test["baselines"]["sentence_starts"])]]

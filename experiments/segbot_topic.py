@@ -2,26 +2,31 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import Unpack
 
 import segbot_jax as segbot
 from experiments import choi
 from experiments.corpora import corpus
-from experiments.harness import Place, Result, describe, run
+from experiments.harness import Cells, Described, Options, Place, describe, run
 from segbot_jax import Document, metrics
 from segbot_jax.topics import sentence_vectors
 
-MINILM: dict[str, Any] = {"encoder": "sentence-transformers/all-MiniLM-L6-v2"}
-BY_DOCUMENT: dict[str, Any] = {**MINILM, "epochs": 12, "batch_size": 16, "dropout": 0.1}
-DISJOINT: dict[str, Any] = {**MINILM, "epochs": 5, "batch_size": 32, "learning_rate": 5e-3, "dropout": 0.0}
-TUNED: dict[str, Any] = {"neighbours": 12, "hidden": 48, "dropout": 0.2, "members": 4}
+MINILM: Options = {"encoder": "sentence-transformers/all-MiniLM-L6-v2"}
+BY_DOCUMENT: Options = {**MINILM, "epochs": 12, "batch_size": 16, "dropout": 0.1}
+DISJOINT: Options = {**MINILM, "epochs": 5, "batch_size": 32, "learning_rate": 5e-3, "dropout": 0.0}
+TUNED: Options = {"neighbours": 12, "hidden": 48, "dropout": 0.2, "members": 4}
 _PENALTIES = (1.0, 1.2, 1.4, 1.6, 1.8, 2.0, 2.5)
 
 
-def by_document(place: Place, **settings: Any) -> Result:
+class Result(Described):
+    test: metrics.SegmentScores
+    baseline: dict[str, float]
+
+
+def by_document(place: Place, **settings: Unpack[Options]) -> Result:
     train, dev, test = choi.split_by_document(choi.read_choi(corpus("choi", place.data_dir)))
     model = segbot.fit(train, dev, out=place.out, **BY_DOCUMENT | settings)
-    baseline = {"lookup table": metrics.score(test, choi.lookup_table(train, test))["pk"]}
+    baseline = {"lookup table": metrics.point_scores(test, choi.lookup_table(train, test))["pk"]}
     return {"test": model.evaluate(test), "baseline": baseline, **describe(model)}
 
 
@@ -30,13 +35,13 @@ def _untrained(model: segbot.Segmenter, dev: Sequence[Document], test: Sequence[
 
     def errors(documents: Sequence[Document], penalties: Sequence[float]) -> list[float]:
         vectors = [sentence_vectors(model.featurizer, document.units, cache=True) for document in documents]
-        return [metrics.score(documents, [choi.best_split(own, p) for own in vectors])["pk"] for p in penalties]
+        return [metrics.point_scores(documents, [choi.best_split(own, p) for own in vectors])["pk"] for p in penalties]
 
     _, penalty = min(zip(errors(dev, _PENALTIES), _PENALTIES))
     return {"best split": errors(test, [penalty])[0]}
 
 
-def by_passage(place: Place, wiki: bool = False, **settings: Any) -> Result:
+def by_passage(place: Place, wiki: bool = False, **settings: Unpack[Options]) -> Result:
     """Wiki-50 is scored with the model and the penalty that were chosen on Choi."""
     train, dev, test = choi.split_by_passage(choi.read_choi(corpus("choi", place.data_dir)))
     model = segbot.fit(
@@ -55,7 +60,7 @@ ROWS: dict[str, Callable[[Place], Result]] = {
 }
 
 
-def cells(row: str, result: Result) -> list[list[Any]]:
+def cells(row: str, result: Result) -> Cells:
     test, ((name, baseline),) = result["test"], result["baseline"].items()
     scores = [
         f"{test['pk']:.4f}",

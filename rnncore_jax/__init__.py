@@ -1,1 +1,19 @@
-"""What SegBot and AMRNN share. Internal: the supported names are those that the two model packages export."""
+"""The GRU alone, as `torch.nn.GRU(batch_first=True)` has it. The rest, which both models share, is internal."""
+
+import importlib
+from typing import TYPE_CHECKING
+
+from rnncore_jax.errors import InputError
+
+if TYPE_CHECKING:
+    from rnncore_jax.nn.layer import init_gru, run_gru, scan_cell
+    from rnncore_jax.nn.torch_names import gru_from_torch, gru_to_torch
+
+__all__ = ["InputError", "gru_from_torch", "gru_to_torch", "init_gru", "run_gru", "scan_cell"]
+
+
+def __getattr__(name: str) -> object:
+    """JAX is imported on first use, so that the benchmark's PyTorch process can share `cli.memory` without it."""
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.nn.{'torch_names' if 'torch' in name else 'layer'}"), name)

@@ -3,24 +3,30 @@
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 from jaxtyping import Float
 
 from rnncore_jax.errors import require
-from rnncore_jax.terminal import one_line
+from rnncore_jax.text.display import one_line
 from rnncore_jax.text.files import json_records, read_lines
+from rnncore_jax.train.progress import EpochRecord
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 _MOST_LABELS = 120
 
 
-def figure(width: float, height: float) -> Any:
+def figure(width: float, height: float) -> "Figure":
     """A figure that needs no screen and no global state. Save it with `savefig`."""
     return require("matplotlib.figure", "plots").Figure(figsize=(width, height), dpi=120, layout="constrained")
 
 
-def heat_map(values: Float[np.ndarray, "rows columns"], rows: Sequence[str], columns: Sequence[str], scale: str) -> Any:
+def heat_map(
+    values: Float[np.ndarray, "rows columns"], rows: Sequence[str], columns: Sequence[str], scale: str
+) -> "Figure":
     def short(label: str) -> str:
         return one_line(label) if len(label) <= 24 else f"{one_line(label)[:23]}…"
 
@@ -33,14 +39,16 @@ def heat_map(values: Float[np.ndarray, "rows columns"], rows: Sequence[str], col
     return picture
 
 
-def plot_training(folder: str | os.PathLike[str]) -> Any:
+def plot_training(folder: str | os.PathLike[str]) -> "Figure":
     """A figure of each member's training loss and dev score by epoch, from a run's folder."""
     path = Path(folder) / "metrics.jsonl"
-    history = [record for _, record in json_records(read_lines(path), path)]
-    panels = {"loss": "training loss"} | ({"dev": "dev score"} if history[0]["dev"] else {})
+    history = [cast(EpochRecord, record) for _, record in json_records(read_lines(path), path)]
+    panels = {"training loss": [record["loss"] for record in history]}
+    if history[0]["dev"]:
+        panels["dev score"] = [record["dev"] or [] for record in history]
     picture = figure(4.5 * len(panels), 3.2)
-    for axes, (key, label) in zip(picture.subplots(1, len(panels), squeeze=False)[0], panels.items()):
-        axes.plot([record["epoch"] for record in history], np.array([record[key] for record in history], float), ".-")
+    for axes, (label, values) in zip(picture.subplots(1, len(panels), squeeze=False)[0], panels.items()):
+        axes.plot([record["epoch"] for record in history], np.array(values, float), ".-")
         axes.set(xlabel="epoch", ylabel=label)
         axes.locator_params(axis="x", integer=True)
     return picture

@@ -1,51 +1,25 @@
-"""Compiler and process settings that make the same program run faster."""
+"""How programs are compiled, and where results are cached."""
 
 import os
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import jax
+from jax.sharding import Sharding
+from jax.stages import Wrapped
 
-from rnncore_jax.memory import keep_freed_memory
 
-
-def compiled(function: Callable[..., Any], **options: Any) -> Any:
+def compiled(
+    function: Callable[..., object],
+    donate_argnums: tuple[int, ...] = (),
+    out_shardings: tuple[Sharding, ...] | None = None,
+) -> Wrapped:
     """`jax.jit` for an outermost function, with full-width vector instructions on a CPU that has them."""
-    return jax.jit(function, compiler_options={"xla_cpu_prefer_vector_width": 512}, **options)
+    options = {"xla_cpu_prefer_vector_width": 512}
+    return jax.jit(function, donate_argnums=donate_argnums, out_shardings=out_shardings, compiler_options=options)
 
 
 def cache_folder() -> Path:
     """Where compiled programs, encoder features and downloads are kept. Safe to delete."""
     default = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "segbot-amrnn-jax"
     return Path(os.environ.get("SEGBOT_AMRNN_CACHE") or default)
-
-
-def _keep_compilations() -> None:
-    """Turn on JAX's persistent cache, unless the user has set one up or the folder is read-only."""
-    if jax.config.jax_compilation_cache_dir:  # type: ignore[attr-defined]
-        return
-    folder = cache_folder() / "compiled"
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError:
-        return
-    jax.config.update("jax_compilation_cache_dir", str(folder))
-    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
-
-
-def compile_small_loops() -> None:
-    """Let XLA's CPU back end compile a light loop, such as a GRU on one row, as one function, not a call per operation.
-
-    XLA reads this only from the environment, and only before its first computation.
-    """
-    flags = os.environ.get("XLA_FLAGS", "")
-    if "xla_backend_extra_options" not in flags:
-        os.environ["XLA_FLAGS"] = f"{flags} --xla_backend_extra_options=xla_cpu_small_while_loop_byte_threshold=300000"
-
-
-def set_up_process() -> None:
-    """For a program that owns its process. The library itself changes nothing global."""
-    keep_freed_memory()
-    compile_small_loops()
-    _keep_compilations()

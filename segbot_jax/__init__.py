@@ -6,17 +6,22 @@ from segbot_jax.config import Config
 from segbot_jax.decoding import decode
 from segbot_jax.documents import Document
 from segbot_jax.formats import read
+from segbot_jax.layout import Batch
+from segbot_jax.metrics import score
 from segbot_jax.model import init, log_probabilities, loss
+from segbot_jax.pointer import Pointer
 from segbot_jax.segmenter import Segment, Segmenter, load
 from segbot_jax.torch_weights import import_torch, state_dict
-from segbot_jax.training import fit, prepare
+from segbot_jax.training import fit, new, prepare
 
 stack = Segmenter.stack
 
 __all__ = [
+    "Batch",
     "Config",
     "Document",
     "InputError",
+    "Pointer",
     "Segment",
     "Segmenter",
     "decode",
@@ -26,9 +31,11 @@ __all__ = [
     "load",
     "log_probabilities",
     "loss",
+    "new",
     "plot_training",
     "prepare",
     "read",
+    "score",
     "stack",
     "state_dict",
 ]

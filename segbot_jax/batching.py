@@ -1,73 +1,35 @@
-"""From documents to padded batches."""
+"""From a corpus to training examples, and from examples to packed batches."""
 
 from bisect import bisect_right
 from collections.abc import Sequence
-from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Int
 
-from rnncore_jax.text.buckets import Epochs, Sizes, padded
-from rnncore_jax.text.features import Featurizer, Table, given_vectors, split_like
-from rnncore_jax.text.packing import counting, first_places, pack
+from rnncore_jax.data.epochs import Epochs, Indices
+from rnncore_jax.data.packing import WholeBatch, counting, first_slots, pack
+from rnncore_jax.data.table import Rows, Table, distinct
+from rnncore_jax.nn.arrays import AnyArray
+from rnncore_jax.text.shapes import Sizes, padded
 from segbot_jax.config import Config
-from segbot_jax.documents import Document
-from segbot_jax.model import Batch
-from segbot_jax.topics import bags, neighbour_features, sentence_vectors
+from segbot_jax.corpus import Corpus
+from segbot_jax.layout import Batch
 
 
 class Example(NamedTuple):
-    rows: Int[np.ndarray, "units"]  # Of the corpus's table.
+    """One row of a batch."""
+
+    rows: Rows
     ends: Sequence[int] = ()
+    document: int = 0
+    offset: int = 0  # Of its first unit in the document.
 
 
-class Corpus(NamedTuple):
-    """Documents cut into the sequences that a model reads, each as rows of one table."""
-
-    documents: Sequence[Document]
-    table: Table
-    sequences: list[Int[np.ndarray, "units"]]
-    places: list[tuple[int, int]]  # Each sequence's document, and its first unit there.
-
-
-def encode_corpus(
-    documents: Sequence[Document],
-    featurizer: Featurizer,
-    config: Config,
-    cache: bool = False,
-    spans: Sequence[Sequence[tuple[int, int]]] | None = None,
-) -> Corpus:
-    """`spans` replaces each document's own `sequences`."""
-    spans = spans or [document.sequences(config) for document in documents]
-    places = [(i, start) for i, own in enumerate(spans) for start, _ in own]
-    units = [document.units[start:end] for document, own in zip(documents, spans) for start, end in own]
-    parts = [(document.id, document.vectors, len(document.units)) for document in documents]
-    given = given_vectors(parts, config.vector_size if config.own_vectors else 0)
-    if config.level == "edu":
-        return Corpus(documents, *featurizer.encode(units, config, given, cache), places)
-
-    return Corpus(documents, *_encode_sentences(units, featurizer, config, given, cache), places)
-
-
-def _encode_sentences(
-    sequences: Sequence[Sequence[str]], featurizer: Featurizer, config: Config, given: np.ndarray | None, cache: bool
-) -> tuple[Table, list[np.ndarray]]:
-    distinct: dict[str, int] = {}
-    sentence = np.array([distinct.setdefault(unit, len(distinct)) for sequence in sequences for unit in sequence])
-    vectors = sentence_vectors(featurizer, list(distinct), cache) if given is None else given
-    rows = sentence if given is None else np.arange(len(sentence))
-    if config.neighbours:
-        words, parts = bags(list(distinct)), zip(split_like(rows, sequences), split_like(sentence, sequences))
-        vectors = np.concatenate([neighbour_features(vectors[a], words[b], config.neighbours) for a, b in parts])
-        rows = np.arange(len(rows))
-    return Table(np.zeros((len(vectors), 0), np.int32), vectors), split_like(rows, sequences)
-
-
-def examples(corpus: Corpus, window: int) -> list[Example]:
-    """Training examples. A sequence longer than the window is cut at gold boundaries, as decoding cuts at its own."""
+def cut_into_examples(corpus: Corpus, window: int) -> list[Example]:
+    """A sequence longer than the window is cut at gold boundaries, as decoding cuts it at its own."""
     found = []
-    for rows, (document, offset) in zip(corpus.sequences, corpus.places):
+    for rows, (document, offset) in zip(corpus.sequences, corpus.origins):
         starts = corpus.documents[document].starts
         inner = starts[bisect_right(starts, offset) : bisect_right(starts, offset + len(rows) - 1)]
         cuts = [0, *(start - offset for start in inner), len(rows)]
@@ -76,42 +38,79 @@ def examples(corpus: Corpus, window: int) -> list[Example]:
             last = max(bisect_right(cuts, cuts[first] + window) - 1, first + 1)
             # One segment longer than the window is cut short: the pointer learns to say "not before the last unit".
             part = rows[cuts[first] : cuts[last]][:window]
-            found.append(Example(part, [min(cut - cuts[first], window) - 1 for cut in cuts[first + 1 : last + 1]]))
+            ends = [min(cut - cuts[first], window) - 1 for cut in cuts[first + 1 : last + 1]]
+            found.append(Example(part, ends, document, offset + cuts[first]))
             first = last
     return found
 
 
-def measure(table: Table, group: Sequence[Example], bucket: Sizes | None = None) -> Sizes:
-    """The sizes that a group needs, in lines as long as its bucket's longest example, or else its own."""
-    lengths, counts = [len(one.rows) for one in group], [len(one.ends) for one in group]
-    length, segments = (bucket["length"], bucket["segments"]) if bucket else (max(lengths), max(counts))
-    return {
-        "rows": len(group),
-        "length": length,
-        "segments": segments,
-        "unit rows": first_places(lengths, length)[1],
-        "segment rows": first_places(counts, segments)[1],
-        "pair rows": sum(len(one.rows) - end - 1 for one in group for end in (-1, *one.ends)[: len(one.ends)]),
-        **table.measure([one.rows for one in group]),
-    }
+class Examples:
+    """A `Batcher` of labelled examples."""
+
+    def __init__(self, table: Table, examples: Sequence[Example]) -> None:
+        self._table, self._examples = table, examples
+        self.lengths = [len(example.rows) for example in examples]
+        self._pairs = [sum(len(one.rows) - end - 1 for end in (-1, *one.ends)[:-1]) for one in examples]
+
+    def measure(self, group: Indices, bucket: Sizes | None = None) -> Sizes:
+        """Lines are as long as the bucket's longest example, or else the group's."""
+        examples = self._take(group)
+        lengths, counts = [len(one.rows) for one in examples], [len(one.ends) for one in examples]
+        length, segments = (bucket["length"], bucket["segments"]) if bucket else (max(lengths), max(counts))
+        return {
+            "rows": len(examples),
+            "length": length,
+            "segments": segments,
+            "unit lines": first_slots(lengths, length)[1],
+            "segment lines": first_slots(counts, segments)[1],
+            "pairs": sum(self._pairs[index] for index in group),
+            **self._table.measure([one.rows for one in examples]),
+        }
+
+    def collate(self, group: Indices, sizes: Sizes, whole: WholeBatch | None = None) -> Batch:
+        examples = self._take(group)
+        batch = collate_units(self._table, examples, sizes, whole)
+        ends, real = padded([one.ends for one in examples], sizes["rows"], sizes["segments"])
+        ends[~real] = -1
+        segments = pack([len(one.ends) for one in examples], sizes["segments"], sizes["segment lines"], sizes["rows"])
+        pairs = _pairs(ends, batch.mask.sum(1), segments.first, sizes["pairs"])
+        return batch.with_packed_ends(ends, segments, pairs)
+
+    def collate_shards(self, group: Indices, shards: Sequence[Indices], sizes: Sizes) -> list[Batch]:
+        sequences = [one.rows for one in self._take(group)]
+        tokens, (first, _) = distinct(sequences), first_slots(list(map(len, sequences)), sizes["length"])
+        return [self.collate(group[shard], sizes, WholeBatch(tokens, first[shard])) for shard in shards]
+
+    def _take(self, group: Indices) -> list[Example]:
+        return [self._examples[index] for index in group.tolist()]
 
 
-def collate(table: Table, group: Sequence[Example], sizes: Sizes) -> Batch:
-    tokens, indices = table.gather([one.rows for one in group], sizes)
-    lengths, counts = [len(one.rows) for one in group], [len(one.ends) for one in group]
-    ends, real = padded([one.ends for one in group], sizes["rows"], sizes["segments"])
-    units = pack(lengths, sizes["length"], sizes["unit rows"], sizes["rows"])
-    segments = pack(counts, sizes["segments"], sizes["segment rows"], sizes["rows"])
-    row, number = np.nonzero(real)
+def collate_units(table: Table, examples: Sequence[Example], sizes: Sizes, whole: WholeBatch | None = None) -> Batch:
+    """A batch without labels, which is all that decoding reads."""
+    rows, empty = sizes["rows"], sizes["rows"] - len(examples)
+    tokens, sequences = table.gather([one.rows for one in examples], sizes, whole and whole.tokens)
+    indices, mask = padded(sequences, rows, sizes["length"])
+    return Batch(
+        tokens,
+        indices,
+        mask,
+        ends=np.zeros((rows, 0), np.int32),
+        examples=np.array([one.document for one in examples] + [-1] * empty, np.int32),
+        offsets=np.array([one.offset for one in examples] + [0] * empty, np.int32),
+        unit_lines=pack(list(map(len, sequences)), sizes["length"], sizes["unit lines"], rows, whole and whole.first),
+    )
+
+
+def _pairs(ends: AnyArray, lengths: AnyArray, first_segments: AnyArray, room: int) -> Int[np.ndarray, "room 2"]:
+    """Each segment's slot with each unit from its start to the end of its row, then zeros."""
+    row, number = np.nonzero(ends >= 0)
     start = np.where(number > 0, ends[row, number - 1] + 1, 0)
     segment, offset = counting(np.take(lengths, row) - start)
-    pairs = np.zeros((sizes["pair rows"], 2), np.int32)
-    pairs[: len(segment)] = np.stack([(segments.first[row] + number)[segment], start[segment] + offset], axis=1)
-    arrays: Any = (*padded(indices, sizes["rows"], sizes["length"]), np.where(real, ends, -1), units, segments, pairs)
-    return Batch(tokens, *arrays)
+    pairs = np.zeros((room, 2), np.int32)
+    pairs[: len(segment)] = np.stack([(first_segments[row] + number)[segment], start[segment] + offset], axis=1)
+    return pairs
 
 
-def epochs(corpus: Corpus, config: Config) -> Epochs[Example, Batch]:
-    found = examples(corpus, config.window)
-    lengths = [len(example.rows) for example in found]
-    return Epochs(found, lengths, partial(measure, corpus.table), partial(collate, corpus.table), config)
+def epochs(corpus: Corpus, config: Config) -> Epochs[Batch]:
+    examples = Examples(corpus.table, cut_into_examples(corpus, config.window))
+    return Epochs(examples, config.batch_size, config.buckets, config.data_seed)

@@ -4,15 +4,16 @@ import sys
 from collections.abc import Iterator, Sequence
 from itertools import tee
 from pathlib import Path
-from typing import Any
 
-from rnncore_jax.commands import Arguments, Program, add_input_format, load_model
+from rnncore_jax.cli.flags import Arguments, add_import_flags, add_input_format
+from rnncore_jax.cli.program import Program, load_model
 from rnncore_jax.errors import InputError
 from rnncore_jax.text.files import decode_lines, list_files, read_lines
 from segbot_jax import formats, output
 from segbot_jax.config import PRESETS, Config
 from segbot_jax.documents import Document
 from segbot_jax.formats import conllu, jsonl
+from segbot_jax.pointer import POINTERS
 from segbot_jax.segmenter import BUNDLED, Segmenter
 from segbot_jax.torch_weights import import_torch
 from segbot_jax.training import fit
@@ -34,7 +35,7 @@ def _documents(lines: Sequence[str], path: Path, format: str) -> list[Document]:
     return formats.READERS[format](lines, path)
 
 
-def _texts(args: Arguments, config: Config) -> Iterator[tuple[Any, str | Document]]:
+def _texts(args: Arguments, config: Config) -> Iterator[tuple[object, str | Document]]:
     for path, format, lines in _inputs(args):
         if format == "text":
             yield "-" if path is _STDIN else str(path), "".join(lines)
@@ -68,7 +69,8 @@ def _segment(args: Arguments) -> None:
 
 
 def _import_torch(args: Arguments) -> None:
-    import_torch(args.weights, args.vocab, normalize_inputs=args.normalize_inputs).save(args.out)
+    given = {"normalize_inputs": args.normalize_inputs, "pointer": args.pointer}
+    import_torch(args.weights, args.vocab, preset=args.preset, **given).save(args.out)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -82,9 +84,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     segment.add_argument("--max-units", type=int, metavar="N", help="longest segment")
     add_input_format(segment, ["text", *formats.READERS])
 
-    imported = program.command("import-torch", "make a model folder from the authors' PyTorch model", _import_torch)
-    imported.add_argument("weights", metavar="WEIGHTS", help="a state dict: .safetensors or .pt")
-    imported.add_argument("--vocab", required=True, metavar="FILE", help="a word a line, or JSON from word to id")
-    imported.add_argument("--out", required=True, metavar="DIR", help="a new folder")
-    imported.add_argument("--normalize-inputs", action="store_true", help="the model standardised its inputs")
+    imported = program.command("import-torch", "make a model folder from the authors' model or a twin", _import_torch)
+    add_import_flags(imported, PRESETS)
+    imported.add_argument("--pointer", choices=list(POINTERS), help="if the state dict does not say")
+    imported.add_argument("--normalize-inputs", action="store_true", default=None, help="it standardised its inputs")
     return program.run(argv)

@@ -1,15 +1,19 @@
 """SegBot's settings and presets."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Literal, Self
+from functools import cached_property
+from typing import ClassVar, Literal, Self
 
-from rnncore_jax.config import Settings, inherited, preset_named, setting
 from rnncore_jax.errors import InputError
+from rnncore_jax.model.config import Settings, inherited
+from rnncore_jax.model.fields import setting
+from segbot_jax.pointer import Pointer
 
 Level = Literal["edu", "topic"]
 
 _AS_PUBLISHED = {"layers": 1, "hashes": 0, "neighbours": 0, "average": 0.0, "window": 4096}
-PRESETS: dict[str, dict[str, Any]] = {
+PRESETS: dict[str, dict[str, object]] = {
     "default": {},
     "paper": {**_AS_PUBLISHED, "reset": "before", "decoder": "narrow", "pointer": "tanh", "loss": "sum", "l2": 1e-4},
     "pytorch": {**_AS_PUBLISHED, "reset": "after", "decoder": "wide", "pointer": "selu", "loss": "mean"},
@@ -18,27 +22,31 @@ PRESETS: dict[str, dict[str, Any]] = {
 
 @dataclass(frozen=True, kw_only=True)
 class Config(Settings):
-    """The defaults are the `default` preset. docs/models.md compares the presets."""
+    """The defaults are the `default` preset. The others are `paper` and `pytorch`."""
 
     layers: int = inherited("layers", 2)
     level: Level = setting("edu", "model", "cut words or sentences")
     decoder: Literal["narrow", "wide"] = setting("narrow", "model", "H from zero, or 2H from the encoder")
-    pointer: Literal["tanh", "selu", "hazard"] = setting("hazard", "model", "how ends are scored")
+    pointer: Literal["tanh", "selu", "hazard"] | Pointer = setting("hazard", "model", "how ends are scored")
     normalize_inputs: bool = setting(False, "model", "standardise the encoder's input")
     window: int = setting(128, "model", "units read at once", 8, 2**16 + 1)
     neighbours: int = setting(8, "input", "topics: cosines on each side; 0 for raw vectors", 0, 257)
     loss: Literal["mean", "sum"] = setting("mean", "training", "over a batch's segments")
-    split_sentences: bool = setting(True, "data", "whether the model was trained on single sentences")
+    split_sentences: bool | None = setting(None, "data", "whether sentences are read apart; None to follow the corpus")
+
+    presets: ClassVar[Mapping[str, Mapping[str, object]]] = PRESETS
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.level == "topic" and self.fine_tune:
             raise InputError("fine_tune is for level edu: sentence vectors are always frozen")
 
-    @classmethod
-    def preset(cls, name: str, **settings: Any) -> Self:
-        """`default`, `paper` or `pytorch`, with any settings changed."""
-        return cls().replace(**preset_named(PRESETS, name) | settings)
+    def completed(self) -> Self:
+        return super().completed().replace(split_sentences=self.split_sentences is not False)
+
+    @cached_property
+    def program(self) -> tuple[object, ...]:
+        return (*super().program, self.loss)
 
     @property
     def learned_size(self) -> int:
@@ -47,3 +55,12 @@ class Config(Settings):
     @property
     def input_size(self) -> int:
         return 6 * self.neighbours if self.level == "topic" and self.neighbours else super().input_size
+
+    @property
+    def part_width(self) -> int:
+        """Of the decoder's state, and so of the pointer's keys and queries."""
+        return 2 * self.hidden if self.decoder == "wide" else self.hidden
+
+    @property
+    def by_sentence(self) -> bool:
+        return self.level == "edu" and self.split_sentences is not False

@@ -1,26 +1,22 @@
 """Greedy decoding of a whole batch, by a whole ensemble, in one loop on the device."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-from rnncore_jax.nn.gru import cell, project, split_gates
-from rnncore_jax.nn.weights import cast, over_members
-from segbot_jax.model import Batch, Encoded, Params, encode
-from segbot_jax.pointer import point, score
+from rnncore_jax.model.functions import check_inputs
+from rnncore_jax.nn.dropout import NO_DROPOUT
+from rnncore_jax.nn.gru import advance, split_gates
+from rnncore_jax.nn.shards import map_shards
+from rnncore_jax.nn.trees import as_ensemble, over_members
+from segbot_jax.candidates import Candidates
+from segbot_jax.layout import Batch
+from segbot_jax.limits import Limits, allowed_ends
+from segbot_jax.model import Encoded, Params, encode, point, run_decoder
 
 _LEAST_ROWS = 16  # That a step of decoding works on.
-
-
-class Limits(NamedTuple):
-    """Bounds on a segment's length, and where each row lies in the sequence that it is a window of."""
-
-    least: Int[Array, ""]
-    most: Int[Array, ""]
-    carried: Int[Array, "batch"]  # Units of the first segment that lie before the window.
-    beyond: Int[Array, "batch"]  # Units after the window.
 
 
 class Decoded(NamedTuple):
@@ -31,24 +27,10 @@ class Decoded(NamedTuple):
     disagreement: Float[Array, "batch units"]
 
 
-def divisible(units: Array | int, least: Array | int, most: Array | int) -> Array | bool:
-    """Whether so many units can be cut into segments whose lengths all lie within the bounds."""
-    return -(-units // most) * least <= units
-
-
-def _allowed(
-    limits: Limits, start: Int[Array, "batch"], counts: Int[Array, "batch"], units: int
-) -> Bool[Array, "batch units"]:
-    """The ends that keep this segment, and all later ones, within the limits. Failing that, one segment is short."""
-    least, most, carried, beyond = limits
-    position, count = jnp.arange(units), counts[:, None]
-    opening = jnp.where(start == 0, -carried, start)[:, None]
-    length, total = position + 1 - opening, count + beyond[:, None] - opening
-    possible, rest_fits = divisible(total, least, most), divisible(total - length, least, most)
-    fits = jnp.where(possible, (length >= least) & rest_fits, (length >= least) | rest_fits) & (length <= most)
-    # The last unit of a window stands for every end from there on.
-    longest = jnp.where(possible, jnp.minimum(most, total - (-(-total // most) - 1) * least), most)
-    return jnp.where((position == count - 1) & (beyond[:, None] > 0), length <= longest, fits)
+class _Carry(NamedTuple):
+    starts: Int[Array, "batch"]  # Of each row's next segment.
+    states: list[Float[Array, "members batch width"]]
+    found: Decoded
 
 
 def decode_together(members: Params, batch: Batch, limits: Limits | None = None) -> Decoded:
@@ -56,46 +38,46 @@ def decode_together(members: Params, batch: Batch, limits: Limits | None = None)
 
     Rows differ in their number of segments, so a step advances only the quarter that have the most units left.
     """
-    config, (rows, units) = members.config, batch.mask.shape
-    members = split_gates(cast(members, config.precision))
-    encoded = over_members(lambda params: encode(params, batch), members)
-    position, counts, at_once = jnp.arange(units), batch.mask.sum(1), max(rows // 4, _LEAST_ROWS)
+    members = split_gates(members.in_precision())
+    encoded = over_members(lambda params: encode(params, batch, NO_DROPOUT), members)
+    (batch_size, units), lengths = batch.mask.shape, batch.mask.sum(1)
+    at_once = max(batch_size // 4, _LEAST_ROWS)
 
-    def step(carry: tuple[Array, list[Array], Decoded]) -> tuple[Array, list[Array], Decoded]:
-        starts, states, found = carry
-        row: Any = jax.lax.top_k((counts - starts).astype(float), at_once)[1] if rows > at_once else slice(None)
-        start, count = starts[row], counts[row]
-        token = jnp.take_along_axis(batch.indices[row], start[:, None], axis=1, mode="clip")[:, 0]
+    def step(carry: _Carry) -> _Carry:
+        left = (lengths - carry.starts).astype(float)
+        rows = jax.lax.top_k(left, at_once)[1] if batch_size > at_once else slice(None)
+        start = carry.starts[rows]
+        token = jnp.take_along_axis(batch.indices[rows], start[:, None], axis=1, mode="clip")[:, 0]
+        candidates = Candidates(batch.units.first[rows], start, lengths[rows], units)
 
-        def advance(params: Params, encoded: Encoded, states: list[Array]) -> tuple[list[Array], Array]:
-            layers = [encoded.words[token]]
-            for gru, h in zip(params.decoder, states):
-                layers.append(cell(gru, h[row], project(gru, layers[-1])))
-            keys = jnp.take(encoded.keys, batch.units.first[row, None] + position, axis=0, mode="clip")
-            u = score(config, params.v, keys + (layers[-1] @ params.w2)[:, None])
-            return [h.at[row].set(new) for h, new in zip(states, layers[1:])], jnp.exp(point(config, u, start, count))
+        def one_member(params: Params, encoded: Encoded, states: list[Array]) -> tuple[list[Array], Array]:
+            layers = run_decoder(params, encoded.x[token], [state[rows] for state in states], advance)
+            log_p = point(params, encoded.keys, layers[-1], candidates)
+            return [state.at[rows].set(new) for state, new in zip(states, layers)], jnp.exp(log_p)
 
-        states, each = over_members(advance, members, encoded, states)
-        mean, candidates = each.mean(0), (position >= start[:, None]) & (position < count[:, None])
-        allowed = candidates
+        states, each = over_members(one_member, members, encoded, carry.states)
+        allowed = candidates.mask
         if limits is not None:
-            allowed &= _allowed(
-                limits._replace(carried=limits.carried[row], beyond=limits.beyond[row]), start, count, units
+            allowed = allowed_ends(
+                limits._replace(carried=limits.carried[rows], beyond=limits.beyond[rows]), candidates
             )
-        end = jnp.maximum(jnp.argmax(jnp.where(allowed, mean, -1), axis=1), start)
-        chosen = candidates & (position == end[:, None])
-        new = Decoded(chosen, mean, each.std(0))
-        found = jax.tree.map(lambda x, old: old.at[row].set(jnp.where(chosen, x, old[row])), new, found)
-        return starts.at[row].set(end + 1), states, found
+        end = jnp.maximum(jnp.argmax(jnp.where(allowed, each.mean(0), -1), axis=1), start)
+        chosen = candidates.mask & (jnp.arange(units) == end[:, None])
+        new = Decoded(chosen, each.mean(0), each.std(0))
+        found = jax.tree.map(lambda x, old: old.at[rows].set(jnp.where(chosen, x, old[rows])), new, carry.found)
+        return _Carry(carry.starts.at[rows].set(end + 1), states, found)
 
-    zero = jnp.zeros((len(members.v), rows, members.v.shape[1]), config.precision)
-    states = [zero if first is None else first for first in encoded.initial]
-    nothing = Decoded(jnp.zeros((rows, units), bool), *[jnp.zeros((rows, units))] * 2)
+    zero = jnp.zeros((len(members.w2), batch_size, members.w2.shape[1]))
+    states = [zero if first is None else first.astype(zero.dtype) for first in encoded.first_states]
+    nothing = Decoded(jnp.zeros((batch_size, units), bool), *[jnp.zeros((batch_size, units))] * 2)
     with jax.named_scope("decode"):  # Every step moves a start forward, so the loop ends.
-        return jax.lax.while_loop(lambda c: (c[0] < counts).any(), step, (0 * counts, states, nothing))[2]
+        first = _Carry(jnp.zeros_like(lengths), states, nothing)
+        return jax.lax.while_loop(lambda carry: (carry.starts < lengths).any(), step, first).found
 
 
 @jax.jit
 def decode(params: Params, batch: Batch) -> Decoded:
     """One model's greedy segmentation of each row."""
-    return decode_together(jax.tree.map(lambda x: x[None], params), batch)
+    check_inputs(batch.tokens, params.config)
+    members = as_ensemble(jax.lax.stop_gradient(params.one_member()))
+    return map_shards(lambda shard: decode_together(members, shard), jax.lax.stop_gradient(batch))

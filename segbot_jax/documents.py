@@ -1,7 +1,7 @@
 """A document as SegBot sees it: units, the places where segments start, and sentences where they are known."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
 from typing import Self
@@ -9,6 +9,7 @@ from typing import Self
 import numpy as np
 from jaxtyping import Float
 
+from rnncore_jax.data.featurizer import as_matrix
 from rnncore_jax.errors import InputError
 from rnncore_jax.text.tokens import sentence_starts, spaced, split_sentences, tokenize
 from segbot_jax.config import Config, Level
@@ -32,13 +33,13 @@ class Document:
     def __post_init__(self) -> None:
         if isinstance(self.units, str) or not all(isinstance(unit, str) for unit in self.units) or not len(self.units):
             raise InputError(f"{self.id}: units must be a list of one or more strings")
+        if self.level not in ("edu", "topic"):
+            raise InputError(f"{self.id}: level must be edu or topic, not {self.level!r}")
         object.__setattr__(self, "units", tuple(self.units))
         for name in ("starts", "sentences"):
             if (given := getattr(self, name)) is None:
                 continue
-            indices = tuple(map(int, given))
-            if any(low >= high for low, high in pairwise((-1, *indices, len(self.units)))):
-                raise InputError(f"{self.id}: {name} must rise, and lie between 0 and {len(self.units) - 1}")
+            indices = checked_indices(f"{self.id}: {name}", given, len(self.units))
             object.__setattr__(self, name, indices if name == "starts" or indices[:1] == (0,) else (0, *indices))
 
     @classmethod
@@ -54,10 +55,20 @@ class Document:
         starts = list(accumulate(map(len, parts[:-1]), initial=0))
         return cls(id, [unit for part in parts for unit in part], starts, level=level, texts=tuple(texts))
 
+    @classmethod
+    def from_vectors(cls, id: str, vectors: object, starts: Sequence[int] = (0,), level: Level = "edu") -> Self:
+        """A document with no words: one sequence, with a row of `vectors` for each unit."""
+        matrix = as_matrix(id, vectors)
+        return cls(id, [""] * len(matrix), starts, sentences=(0,), level=level, vectors=matrix)
+
+    @property
+    def has_words(self) -> bool:
+        return self.vectors is None or any(self.units)
+
     def read_as(self, config: Config) -> "Document":
         """The document in the units of a model."""
         if self.texts is not None and self.vectors is None and (self.level != config.level or config.split_hyphens):
-            return self.from_segments(self.id, self.texts, config.level, config.split_hyphens)
+            return self.from_segments(self.id, self.texts, config.level, bool(config.split_hyphens))
         if self.level != config.level:
             raise InputError(f"{self.id}: a document of level {self.level}, but the model's level is {config.level}")
         return self
@@ -68,5 +79,27 @@ class Document:
 
     def sequences(self, config: Config) -> list[tuple[int, int]]:
         """The spans of units that a model reads independently of each other."""
-        starts = self.sentence_starts() if config.level == "edu" and config.split_sentences else (0,)
+        starts = self.sentence_starts() if config.by_sentence else (0,)
         return list(pairwise((*starts, len(self.units))))
+
+
+def checked_indices(what: str, given: Iterable[int], units: int) -> tuple[int, ...]:
+    """Rising indices of units. 2.0 is an index, but 2.5 and True are not."""
+    try:
+        values = list(given)
+        indices = tuple(map(int, values))
+        whole = all(index == float(x) and not isinstance(x, bool | np.bool_) for index, x in zip(indices, values))
+    except (TypeError, ValueError, OverflowError):
+        whole = False
+    if not whole:
+        raise InputError(f"{what} must be a list of whole numbers, not {given!r:.80}")
+    if any(low >= high for low, high in pairwise((-1, *indices, units))):
+        raise InputError(f"{what} must rise, and lie between 0 and {units - 1}")
+    return indices
+
+
+def checked_documents(documents: Iterable[Document], use: str) -> list[Document]:
+    found = list(documents) if isinstance(documents, Iterable) else []
+    if not found or not all(isinstance(document, Document) for document in found):
+        raise InputError(f"{use} needs one or more Documents, such as those that read(path) returns")
+    return found

@@ -1,17 +1,31 @@
 """Scores of a segmentation. docs/results.md defines each."""
 
 from bisect import bisect_right
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterable, Sequence
+from typing import Literal, TypedDict
 
 import numpy as np
 from jaxtyping import Float
 
-from rnncore_jax.train.statistics import bootstrap_interval, calibration_error, spread
-from segbot_jax.documents import Document
+from rnncore_jax.errors import InputError
+from rnncore_jax.model.statistics import Scores, bootstrap_interval, calibration_error
+from segbot_jax.documents import Document, checked_documents, checked_indices
 from segbot_jax.windows import Cut
 
 Starts = Sequence[Sequence[int]]  # For each document, the first unit of each segment.
+
+
+class PointScores(TypedDict):
+    precision: float
+    recall: float
+    f1: float
+    inner_f1: float
+    pk: float
+    window_diff: float
+
+
+class SegmentScores(PointScores, Scores):
+    pass
 
 
 def window_errors(gold: Sequence[int], predicted: Sequence[int], units: int) -> tuple[float, float]:
@@ -38,7 +52,7 @@ def tally(documents: Sequence[Document], predicted: Starts) -> Float[np.ndarray,
     return np.array(rows, float)
 
 
-def from_sums(sums: Float[np.ndarray, "9"]) -> dict[str, float]:
+def from_sums(sums: Float[np.ndarray, "9"]) -> PointScores:
     hits, ours, gold, inner_hits, inner_ours, inner_gold, pk, window_diff, documents = sums.tolist()
     return {
         "precision": hits / max(ours, 1),
@@ -50,31 +64,39 @@ def from_sums(sums: Float[np.ndarray, "9"]) -> dict[str, float]:
     }
 
 
-def score(documents: Sequence[Document], predicted: Starts) -> dict[str, float]:
+def point_scores(documents: Sequence[Document], predicted: Starts) -> PointScores:
     return from_sums(tally(documents, predicted).sum(0))
+
+
+def headline(level: str) -> Literal["f1", "pk"]:
+    return "f1" if level == "edu" else "pk"
+
+
+def score(documents: Iterable[Document], predicted: Iterable[Iterable[int]]) -> SegmentScores:
+    """Score predictions from anywhere: for each document, the first unit of each of its segments, 0 included."""
+    documents, given = checked_documents(documents, "score"), list(predicted)
+    if len(given) != len(documents):
+        raise InputError(f"{len(given)} predictions for {len(documents)} documents")
+    starts = [checked_indices(f"{one.id}: predicted starts", own, len(one.units)) for one, own in zip(documents, given)]
+    counts, metric = tally(documents, starts), headline(documents[0].level)
+    trivial = [document.sentence_starts() if metric == "f1" else (0,) for document in documents]
+    return {
+        **from_sums(counts.sum(0)),
+        "metric": metric,
+        "interval": bootstrap_interval(counts, lambda sums: from_sums(sums)[metric]),
+        "baselines": {"sentence_starts" if metric == "f1" else "no_cuts": point_scores(documents, trivial)[metric]},
+    }
 
 
 def starts_of(cuts: Sequence[Sequence[Cut]]) -> Starts:
     return [[0, *(cut.stop for cut in own[:-1])] for own in cuts]
 
 
-def summarize(
-    documents: Sequence[Document], cuts: Sequence[Sequence[Cut]], members: Sequence[Starts], metric: str
-) -> dict[str, Any]:
-    """An ensemble's scores, with its members', an interval, its calibration and a trivial baseline."""
-    predicted = starts_of(cuts)
-    counts = tally(documents, predicted)
+def calibration(documents: Sequence[Document], cuts: Sequence[Sequence[Cut]]) -> float:
+    """A cut is right if it is the next gold boundary after its own segment's start."""
     confidences, hits = [], []
-    for document, starts, own in zip(documents, predicted, cuts):
+    for document, starts, own in zip(documents, starts_of(cuts), cuts):
         stops = sorted({*document.starts, *(document.sentences or ()), len(document.units)})
         confidences += [cut.probability for cut in own]
         hits += [stops[bisect_right(stops, start)] == cut.stop for start, cut in zip(starts, own)]
-    trivial = [document.sentence_starts() if metric == "f1" else (0,) for document in documents]
-    return {
-        **from_sums(counts.sum(0)),
-        "calibration_error": calibration_error(confidences, hits),
-        "metric": metric,
-        "interval": bootstrap_interval(counts, lambda sums: from_sums(sums)[metric]),
-        "members": spread([score(documents, starts)[metric] for starts in members]),
-        "baselines": {"sentence_starts" if metric == "f1" else "no_cuts": score(documents, trivial)[metric]},
-    }
+    return calibration_error(confidences, hits)

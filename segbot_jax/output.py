@@ -3,13 +3,12 @@
 import dataclasses
 import json
 from collections.abc import Iterable, Iterator
-from typing import Any
 
-from rnncore_jax.page import escape, page, shaded
-from rnncore_jax.terminal import one_line
+from rnncore_jax.cli.page import escape, page, shaded
+from rnncore_jax.text.display import one_line
 from segbot_jax.segmenter import Segment
 
-Results = Iterable[tuple[Any, list[Segment]]]  # Each document's id and segments.
+Results = Iterable[tuple[object, list[Segment]]]  # Each document's id and segments.
 
 
 def in_code_points(segments: list[Segment]) -> list[Segment]:
@@ -35,7 +34,7 @@ def as_jsonl(results: Results, ensemble: bool) -> Iterator[str]:
 
 
 def as_html(results: Results) -> Iterator[str]:
-    def section(id: Any, segments: list[Segment]) -> str:
+    def section(id: object, segments: list[Segment]) -> str:
         spans = "".join(shaded(one.text, one.probability**3, f"p = {one.probability:.2f}") for one in segments)
         return f'<h2>{escape(id)}</h2>\n<p class="segments">{spans}</p>\n'
 

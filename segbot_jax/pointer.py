@@ -1,13 +1,58 @@
-"""The pointer: a score u_j for each unit that could end a segment, and a distribution over those units."""
+"""Pointers: how a unit is scored as the end of a segment."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Bool, Float
 
-from rnncore_jax.nn.masking import masked_log_softmax
-from segbot_jax.config import Config
+from rnncore_jax.errors import InputError
+from rnncore_jax.model.parts import Part, fixed_values
+from rnncore_jax.nn.arrays import Key, Tree
+from rnncore_jax.nn.noise import initial
 
-_ELEMENTS = 2**22  # The most of the [pairs, width] tensor that exists at once.
+Vectors = Float[Array, "*pairs width"]
+
+
+@dataclass(frozen=True)
+class Pointer(Part):
+    """`init(key, width)` draws its weights, and `score(weights, keys, queries)` gives a number for each pair.
+
+    A key is a unit's W1 h and a query a segment's W2 d. Both have shape [..., width], and the scores have shape [...].
+    A softmax over the candidates follows. With `hazard`, a score is first read as the log odds of ending there.
+    """
+
+    score: Callable[[Tree, Array, Array], Array]
+    hazard: bool = False
+
+    @property
+    def function(self) -> Callable[..., object]:
+        return self.score
+
+    def __call__(self, weights: Tree, keys: Array, queries: Array) -> Array:
+        u = self.score(weights, keys, queries)
+        if jnp.shape(u) != keys.shape[:-1]:
+            raise InputError(f"a Pointer's score must give {keys.shape[:-1]} for keys {keys.shape}, not {jnp.shape(u)}")
+        return u.astype(jnp.float32)
+
+    def probe(self, weights: Tree, width: int) -> Array:
+        u = self(weights, fixed_values(8, width, phase=2), fixed_values(8, width, phase=3))
+        return hazard_logits(u[None], jnp.ones((1, 8), bool)) if self.hazard else u
+
+
+def init_v(key: Key, width: int) -> Float[Array, "width"]:
+    return initial(key, "v", (width,), width)
+
+
+def tanh_score(v: Float[Array, "width"], keys: Vectors, queries: Vectors) -> Float[Array, "*pairs"]:
+    """The paper's: u = v · tanh(W1 h + W2 d)."""
+    return jnp.tanh(keys + queries) @ v
+
+
+def selu_score(v: Float[Array, "width"], keys: Vectors, queries: Vectors) -> Float[Array, "*pairs"]:
+    """The one in the authors' code."""
+    return _selu(_selu(keys + queries) @ v)
 
 
 def _selu(x: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
@@ -15,45 +60,22 @@ def _selu(x: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
     return 1.0507009873554805 * jnp.where(x > 0, x, 1.6732632423543772 * (jnp.exp(jnp.minimum(x, 0)) - 1))
 
 
-@jax.named_scope("pointer")
-def score(config: Config, v: Float[Array, "width"], mixed: Float[Array, "*pairs width"]) -> Float[Array, "*pairs"]:
-    """u = v · tanh(W1 h + W2 d), from the sum in the brackets."""
-    u = _selu(_selu(mixed) @ v) if config.pointer == "selu" else jnp.tanh(mixed) @ v
-    return u.astype(jnp.float32)
+def hazard_logits(
+    u: Float[Array, "segments units"], candidates: Bool[Array, "segments units"]
+) -> Float[Array, "segments units"]:
+    """log p(end at j), where u_j - 2 is the log odds of ending at j given no earlier end. The last unit ends the rest.
+
+    Not in the paper, whose scores have to rank the next boundary above all later ones. That does not carry over to
+    longer inputs.
+    """
+    before_last = candidates & jnp.pad(candidates[:, 1:], ((0, 0), (0, 1)))
+    log_odds = jnp.where(before_last, u - 2, 0)  # Most units end nothing.
+    log_goes_on = jnp.where(before_last, jax.nn.log_sigmoid(-log_odds), 0)
+    return log_odds + jnp.cumsum(log_goes_on, axis=1)
 
 
-def score_pairs(
-    config: Config,
-    v: Float[Array, "width"],
-    keys: Float[Array, "units width"],
-    queries: Float[Array, "segments width"],
-    unit: Int[Array, "pairs"],
-    segment: Int[Array, "pairs"],
-) -> Float[Array, "pairs"]:
-    """`score` for chosen pairs of W1 h and W2 d. Many pairs go in parts, which the gradient computes again."""
-
-    def some(pairs: Array) -> Array:
-        key, query = (x.at[at].get(mode="promise_in_bounds") for x, at in zip((keys, queries), pairs.T))
-        return score(config, v, key + query)
-
-    pairs, at_once = jnp.stack([unit, segment], axis=1), max(1, _ELEMENTS // len(v))
-    if len(pairs) <= at_once:
-        return some(pairs)
-    parts = jnp.pad(pairs, ((0, -len(pairs) % at_once), (0, 0))).reshape(-1, at_once, 2)
-    return jax.lax.map(jax.checkpoint(some), parts).ravel()[: len(pairs)]
-
-
-@jax.named_scope("pointer")
-def point(
-    config: Config, u: Float[Array, "batch units"], start: Int[Array, "batch"], count: Int[Array, "batch"]
-) -> Float[Array, "batch units"]:
-    """log softmax(u), over the units from the segment's start to the last of `count`."""
-    position = jnp.arange(u.shape[1])
-    candidates = (position >= start[:, None]) & (position < count[:, None])
-    if config.pointer == "hazard":
-        # Not in the paper: u_j is the log odds of ending at j, given no earlier end. The paper's scores have to
-        # rank the next boundary above all later ones, which does not carry over to longer inputs.
-        inner = candidates & (position < count[:, None] - 1)
-        odds = jnp.where(inner, u - 2, 0)  # Most units end nothing.
-        u = odds + jnp.cumsum(jnp.where(inner, jax.nn.log_sigmoid(-odds), 0), axis=1)
-    return masked_log_softmax(u, candidates)
+POINTERS = {
+    "tanh": Pointer(init_v, tanh_score),
+    "selu": Pointer(init_v, selu_score),
+    "hazard": Pointer(init_v, tanh_score, hazard=True),
+}

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 from jaxtyping import Float, Int
 
+from rnncore_jax.data.featurizer import Featurizer
 from rnncore_jax.text.encoder import Encoder
-from rnncore_jax.text.features import Featurizer
 from rnncore_jax.text.tokens import normalize, tokenize
 
 BAG = 2048  # Width of a hashed bag of words.

@@ -1,88 +1,127 @@
 """Training SegBot on documents."""
 
-import os
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
-import numpy as np
+import optax
 
-from rnncore_jax.text.features import Featurizer
-from rnncore_jax.train.fitting import continued, featurize, fit_model, starting_model, with_own_vectors
-from rnncore_jax.train.loop import Task
-from segbot_jax import metrics
-from segbot_jax.batching import encode_corpus, epochs
+from rnncore_jax.model.ensemble import Folder
+from rnncore_jax.train.fitting import run_folder, train_model
+from rnncore_jax.train.hooks import Callback, Hooks, Scorer
+from rnncore_jax.train.run import began_in_first_release
+from rnncore_jax.train.settling import Request, Setup, as_request, featurize, for_arrays, own_vectors, settle
+from rnncore_jax.train.step import Loss
+from segbot_jax import model as equations
+from segbot_jax.batching import epochs
 from segbot_jax.config import Config
-from segbot_jax.documents import Document
-from segbot_jax.model import Batch, Params, loss
-from segbot_jax.segmenter import Segmenter, checked_documents, member_starts
+from segbot_jax.corpus import encode_corpus
+from segbot_jax.documents import Document, checked_documents
+from segbot_jax.layout import Batch
+from segbot_jax.segmenter import Segmenter
 from segbot_jax.topics import BAG
+
+_NO_WORDS = {"hashes": 0, "neighbours": 0}
 
 
 def fit(
     train: Iterable[Document],
     dev: Iterable[Document] | None = None,
     *,
-    out: str | os.PathLike[str] | None = None,
+    out: Folder | None = None,
     preset: str = "default",
-    init_from: Segmenter | str | os.PathLike[str] | None = None,
-    **settings: Any,
+    init_from: Segmenter | Folder | None = None,
+    loss: Loss | str | None = None,
+    optimizer: optax.GradientTransformation | None = None,
+    metric: Callable[[Segmenter, list[Document]], float] | None = None,
+    callback: Callback[Segmenter] | None = None,
+    **settings: object,
 ) -> Segmenter:
     """Train a model, and keep each member's best epoch on `dev` (without `dev`, the last).
 
-    `settings` are fields of `Config`. With `out`, the model and checkpoints go there, and the same call resumes.
-    `init_from` gives the architecture and the starting weights.
+    `settings` are fields of `Config`, such as a `pointer` of your own. With `out`, the model and checkpoints go there,
+    and the same call resumes. `init_from` gives the architecture and the starting weights.
+    docs/extending.md shows `loss(params, batch, key)`, `optimizer`, `metric(model, dev)` and `callback(epoch)`.
     """
     train, dev = checked_documents(train, "fit"), [] if dev is None else checked_documents(dev, "dev")
-    start = starting_model(Segmenter, init_from)
-    level = {"level": train[0].level}
-    config = continued(lambda base: Config.preset(preset, **level | base), start, settings)
-    config, featurizer, start = _fitted_to(train, config, start)
-    train, dev = ([document.read_as(config) for document in part] for part in (train, dev))
+    if isinstance(loss, str):
+        settings["loss"], loss = loss, None
+    hooks = Hooks(loss, optimizer, metric, callback)
+    hooks.check(settings, dev)
 
-    def task() -> Task:
-        batches = epochs(encode_corpus(train, featurizer, config, cache=True), config)
-        held_out = encode_corpus(dev, featurizer, config, cache=True) if dev else None
-
-        def score(members: Params) -> list[float]:
-            assert held_out is not None
-            scores = [metrics.score(dev, starts) for starts in member_starts(members, held_out)]
-            return [one["f1"] if config.level == "edu" else 1 - one["pk"] for one in scores]
-
-        return Task(loss, batches, "F1" if config.level == "edu" else "1-Pk", score if dev else None)
-
+    request: Request[Config] = settle(
+        Segmenter, preset, settings, _implied(train), init_from, began_in_first_release(out)
+    )
+    setup = _featurize(request, train)
+    model = Segmenter.untrained(*setup)
+    train, dev = ([document.read_as(model.config) for document in part] for part in (train, dev))
     data = {"training data": _contents(train), "development data": _contents(dev)}
-    return fit_model(Segmenter, config, featurizer, start, task, data, out)
+    with run_folder(out, model, setup, hooks, data) as folder:
+        batches = epochs(model.encode(train), model.config)
+        scorer = hooks.scorer(dev) or _scorer(model, dev)
+        return train_model(model, setup.config, batches, equations.loss, scorer, hooks, folder)
+
+
+def new(
+    train: Iterable[Document] | None = None,
+    *,
+    preset: str = "default",
+    init_from: Segmenter | Folder | None = None,
+    **settings: object,
+) -> Segmenter:
+    """The untrained model that `fit` would start from. For plain arrays, give `vector_size` in place of `train`."""
+    if train is None:
+        return Segmenter.untrained(*for_arrays(settle(Segmenter, preset, settings, _NO_WORDS, init_from)))
+    train = checked_documents(train, "new")
+    return Segmenter.untrained(*_featurize(settle(Segmenter, preset, settings, _implied(train), init_from), train))
 
 
 def prepare(documents: Iterable[Document], config: Config | None = None) -> tuple[Config, list[Batch]]:
-    """For a training loop of your own: the config completed with the data's sizes, and one epoch of batches."""
+    """The config completed with the data's sizes, and one epoch of batches.
+
+    A config that came from `prepare` or from a model is complete already, and its vocabulary is used.
+    """
     documents = checked_documents(documents, "prepare")
-    config, featurizer, _ = _fitted_to(documents, config or Config(level=documents[0].level), None)
-    batches = epochs(encode_corpus([one.read_as(config) for one in documents], featurizer, config, cache=True), config)
-    return config, [batches.batch(*step) for step in batches.plan(1)]
+    config = config or Config().replace(**_implied(documents))
+    if (featurizer := config.featurizer) is None:
+        config, featurizer, _ = _featurize(as_request(config), documents)
+    corpus = encode_corpus([one.read_as(config) for one in documents], featurizer, config, cache=True)
+    return config.with_featurizer(featurizer), list(epochs(corpus, config).batches(epoch=1))
 
 
-def _fitted_to(
-    train: Sequence[Document], config: Config, start: Segmenter | None
-) -> tuple[Config, Featurizer, Segmenter | None]:
-    """Fill in the settings that follow from the data, so that raw text is later cut up the way the corpus was."""
+def _implied(train: Sequence[Document]) -> Mapping[str, object]:
+    return {"level": train[0].level, **({} if train[0].has_words else _NO_WORDS)}
+
+
+def _featurize(request: Request[Config], train: Sequence[Document]) -> Setup[Config]:
+    """Learn what the caller left open, so that raw text is later cut up the way the corpus was."""
+    config = request.config
     train = [document.read_as(config) for document in train]
-    words = [document.units for document in train] if config.level == "edu" else []
-    if start is None:
+    words = [document.units for document in train if document.has_words and config.level == "edu"]
+    learned = own_vectors(request, train[0].id, train[0].vectors)
+    if config.level == "topic" and not (learned or request.start or config.vectors or config.encoder):
+        learned["vector_size"] = BAG
+    if config.split_hyphens is None:
         counts = Counter(word for units in words for word in units)
         hyphenated = sum(count for word, count in counts.items() if "-" in word.strip("-"))
-        tokenized = all(document.texts is None for document in train)
-        config = with_own_vectors(config, train[0].vectors).replace(
-            split_hyphens=tokenized and counts["-"] > hyphenated
-        )
-    if config.level == "edu":
-        by_sentence = [one.sentences is not None or len(one.sentence_starts()) == 1 for one in train]
-        config = config.replace(split_sentences=bool(np.mean(by_sentence) > 0.5))
-    config, featurizer, start = featurize(words, config, start)
-    return config.replace(vector_size=config.vector_size or (BAG if config.level == "topic" else 0)), featurizer, start
+        learned["split_hyphens"] = all(document.texts is None for document in train) and counts["-"] > hyphenated
+    if config.split_sentences is None:
+        learned["split_sentences"] = config.level == "topic" or _mostly_by_sentence(train)
+    return featurize(request, words, **learned)
 
 
-def _contents(documents: Sequence[Document]) -> Iterator[Any]:
+def _mostly_by_sentence(train: Sequence[Document]) -> bool:
+    return 2 * sum(one.sentences is not None or len(one.sentence_starts()) == 1 for one in train) > len(train)
+
+
+def _scorer(untrained: Segmenter, dev: Sequence[Document]) -> Scorer[Segmenter] | None:
+    if not dev:
+        return None
+    corpus = untrained.encode(dev)
+    if untrained.config.level == "edu":
+        return Scorer("F1", lambda model: [scores["f1"] for scores in model.member_scores(corpus)])
+    return Scorer("1-Pk", lambda model: [1 - scores["pk"] for scores in model.member_scores(corpus)])
+
+
+def _contents(documents: Sequence[Document]) -> Iterator[object]:
     for document in documents:
         yield from ([document.units, document.starts, document.sentences], document.vectors)

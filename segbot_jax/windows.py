@@ -5,19 +5,20 @@ dropped, and the next window opens at the last end that was kept. No boundary ev
 """
 
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from rnncore_jax.errors import InputError
+from rnncore_jax.data.table import Rows, Table
 from rnncore_jax.runtime import compiled
-from rnncore_jax.text.buckets import Sizes, fixed_batches
-from rnncore_jax.text.features import Table
-from segbot_jax.batching import Corpus, Example, collate
-from segbot_jax.decoding import Limits, decode_together
-from segbot_jax.model import Batch, Params
+from rnncore_jax.text.shapes import Sizes, fixed_batches
+from segbot_jax.batching import Example, collate_units
+from segbot_jax.corpus import Corpus
+from segbot_jax.decoding import decode_together
+from segbot_jax.layout import Batch
+from segbot_jax.limits import UNLIMITED, Limits
+from segbot_jax.model import Params
 
-UNLIMITED = 2**30
 _BATCH_UNITS = 4096
 decode_batch = compiled(decode_together)
 
@@ -30,7 +31,7 @@ class Cut(NamedTuple):
     disagreement: float
 
 
-def batches(table: Table, sequences: Sequence[np.ndarray]) -> Iterator[tuple[list[int], Batch]]:
+def batches(table: Table, sequences: Sequence[Rows]) -> Iterator[tuple[list[int], Batch]]:
     """Batches for prediction, each with the indices of its sequences."""
 
     def measure(chosen: list[int]) -> Sizes:
@@ -38,8 +39,10 @@ def batches(table: Table, sequences: Sequence[np.ndarray]) -> Iterator[tuple[lis
         return table.measure(group, at_least=max(len(group[0]), 32) if len(sequences) == 1 else 1024)
 
     for chosen, sizes in fixed_batches(list(map(len, sequences)), _BATCH_UNITS, measure):
-        sizes |= {"unit rows": sizes["rows"], "segments": 0, "segment rows": sizes["rows"], "pair rows": 0}
-        yield chosen, collate(table, [Example(sequences[i]) for i in chosen], sizes)
+        yield (
+            chosen,
+            collate_units(table, [Example(sequences[i]) for i in chosen], sizes | {"unit lines": sizes["rows"]}),
+        )
 
 
 def find_cuts(members: Params, corpus: Corpus, least: int = 1, most: int = UNLIMITED) -> list[list[Cut]]:
@@ -48,11 +51,11 @@ def find_cuts(members: Params, corpus: Corpus, least: int = 1, most: int = UNLIM
     cuts: list[list[Cut]] = [[] for _ in sequences]
     opening = dict.fromkeys(range(len(sequences)), 0)
 
-    def limits(own: list[int], rows: int) -> Any:
+    def limits(own: list[int], rows: int) -> Limits:
         context = np.zeros((2, rows), np.int32)
         context[0, : len(own)] = [opening[i] - (cuts[i][-1].stop if cuts[i] else 0) for i in own]
         context[1, : len(own)] = [max(len(sequences[i]) - opening[i] - window, 0) for i in own]
-        return Limits(*np.array([least, most], np.int32), *context)
+        return Limits(np.array(least, np.int32), np.array(most, np.int32), carried=context[0], beyond=context[1])
 
     def keep(i: int, ends: np.ndarray, probability: np.ndarray, disagreement: np.ndarray) -> None:
         start = opening.pop(i)
@@ -73,13 +76,6 @@ def find_cuts(members: Params, corpus: Corpus, least: int = 1, most: int = UNLIM
             for i, *row in zip(own, *map(np.asarray, decoded)):
                 keep(i, *row)
     found: list[list[Cut]] = [[] for _ in corpus.documents]
-    for (document, offset), own_cuts in zip(corpus.places, cuts):
+    for (document, offset), own_cuts in zip(corpus.origins, cuts):
         found[document] += [Cut(stop + offset, *rest) for stop, *rest in own_cuts]
     return found
-
-
-def checked_limits(min_units: int, max_units: int | None) -> tuple[int, int]:
-    most = UNLIMITED if max_units is None else max_units
-    if not isinstance(min_units, int) or not isinstance(most, int) or not 1 <= min_units <= most:
-        raise InputError(f"min_units must be a whole number from 1 to max_units, not {min_units} with {max_units}")
-    return min(min_units, UNLIMITED), min(most, UNLIMITED)

@@ -17,8 +17,9 @@ from jaxtyping import jaxtyped
 import amrnn_jax as amrnn
 import rnncore_jax.nn
 import segbot_jax as segbot
-from experiments import generated
-from tests.support import SMALL
+from amrnn_jax.toy import facts
+from segbot_jax.toy import clauses
+from tests.support import QUICK_COMPILING, SMALL
 
 ROOT = Path(__file__).parents[1]
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -28,7 +29,10 @@ settings.load_profile("seeded")
 def _check_shapes():
     """Functions only: JAX rebuilds pytree classes with leaves of other shapes, so fields cannot be checked."""
     pure = [module.name for module in pkgutil.iter_modules(rnncore_jax.nn.__path__, "rnncore_jax.nn.")]
-    pure += ["segbot_jax.model", "segbot_jax.pointer", "segbot_jax.decoding", "amrnn_jax.model", "amrnn_jax.attention"]
+    pure.remove("rnncore_jax.nn.layer")  # It takes users' arguments, and has messages of its own for wrong ones.
+    pure.remove("rnncore_jax.nn.torch_names")
+    pure += [f"segbot_jax.{name}" for name in ("model", "pointer", "decoding", "limits")]
+    pure += ["amrnn_jax.model", "amrnn_jax.attention"]
     checked = functools.cache(jaxtyped(typechecker=beartype))
     for name in pure:
         importlib.import_module(name)
@@ -39,11 +43,9 @@ def _check_shapes():
 
 
 def _compile_quickly():
-    """Unoptimised machine code, in this process alone. Tests that start another process get what users get."""
-    flags = "--xla_backend_optimization_level=0"
-    flags += " --xla_cpu_use_fusion_emitters=false" if jax.__version_info__ < (0, 11) else ""
+    """Unoptimised machine code, in this process alone. Tests that start a command get what users get."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("XLA_FLAGS", f"{os.environ.get('XLA_FLAGS', '')} {flags}")
+        patch.setenv("XLA_FLAGS", f"{os.environ.get('XLA_FLAGS', '')} {QUICK_COMPILING}")
         jax.numpy.ones(1).block_until_ready()  # XLA reads its flags once, now.
 
 
@@ -69,9 +71,9 @@ def data():
 
 @pytest.fixture(scope="session")
 def segmenter():
-    return segbot.fit(generated.clauses(200, 0), generated.clauses(20, 1), **SMALL | {"epochs": 6, "window": 32})
+    return segbot.fit(clauses(200, 0), clauses(20, 1), **SMALL | {"epochs": 6, "window": 32})
 
 
 @pytest.fixture(scope="session")
 def reader():
-    return amrnn.fit(generated.facts(8, 0), members=2, **SMALL)
+    return amrnn.fit(facts(8, 0), members=2, **SMALL)

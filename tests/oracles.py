@@ -8,12 +8,21 @@ def float64(params):
     return jax.tree.map(lambda x: np.asarray(x, np.float64), params)
 
 
+def sigmoid(x):
+    return 1 / (1 + np.exp(-x))
+
+
+def softmax(x):
+    return np.exp(x) / np.exp(x).sum()
+
+
 def gru_step(gru, h, x):
-    """Equations 1 to 4 of the SegBot paper."""
+    """Equations 1 to 4 of the SegBot paper, or with a recurrent bias, those in PyTorch's manual."""
     (w_r, w_z, w_h), (r_r, r_z, r_h), (b_r, b_z, b_h) = gru.input, gru.recurrent, gru.bias
-    z = 1 / (1 + np.exp(-(x @ w_z + h @ r_z + b_z)))
-    r = 1 / (1 + np.exp(-(x @ w_r + h @ r_r + b_r)))
-    n = np.tanh(x @ w_h + (r * h) @ r_h + b_h)
+    c_r, c_z, c_h = (0, 0, None) if gru.recurrent_bias is None else gru.recurrent_bias
+    z = sigmoid(x @ w_z + h @ r_z + b_z + c_z)
+    r = sigmoid(x @ w_r + h @ r_r + b_r + c_r)
+    n = np.tanh(x @ w_h + b_h + ((r * h) @ r_h if c_h is None else r * (h @ r_h + c_h)))
     return z * h + (1 - z) * n
 
 
@@ -35,8 +44,19 @@ def segbot_distributions(params, xs, starts):
     h, distributions = bigru(params.encoder, xs), []
     for start, d in zip(starts, run_gru(params.decoder[0], xs[starts])):
         u = np.array([params.v @ np.tanh(h_j @ params.w1 + d @ params.w2) for h_j in h[start:]])
-        distributions.append(np.concatenate([np.zeros(start), np.exp(u) / np.exp(u).sum()]))
+        distributions.append(
+            np.concatenate([np.zeros(start), (hazard if params.config.pointer == "hazard" else softmax)(u)])
+        )
     return np.array(distributions)
+
+
+def hazard(u):
+    """Walk along the units, and stop at each with probability sigmoid(u - 2). The last takes what is left."""
+    ends, still_going = [], 1.0
+    for stop in sigmoid(u[:-1] - 2):
+        ends.append(still_going * stop)
+        still_going *= 1 - stop
+    return np.array([*ends, still_going])
 
 
 def amrnn_scores(params, story, attended, question, choices, hops):
@@ -53,6 +73,8 @@ def amrnn_scores(params, story, attended, question, choices, hops):
     s, v_q, weights = bigru(params.story, story)[attended], vector(question), []
     for _ in range(hops):
         alpha = np.array([cosine(s_t, v_q) for s_t in s])
-        weights.append(alpha / alpha.sum())
+        weights.append(
+            alpha / alpha.sum() if params.log_scales is None else softmax(np.exp(params.log_scales[0]) * alpha)
+        )
         v_q = v_q + weights[-1] @ s
     return np.array([cosine(v_q, vector(choice)) for choice in choices]), weights

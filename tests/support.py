@@ -8,8 +8,10 @@ import numpy as np
 
 import amrnn_jax as amrnn
 import segbot_jax as segbot
-from rnncore_jax.nn.weights import named
+from rnncore_jax.nn.trees import named
 
+QUICK_COMPILING = "--xla_backend_optimization_level=0"
+QUICK_COMPILING += " --xla_cpu_use_fusion_emitters=false" if jax.__version_info__ < (0, 11) else ""
 SMALL = {"hidden": 8, "embedding_size": 8, "hashes": 32, "batch_size": 16, "epochs": 2, "quiet": True}
 SMALL |= {"layers": 1, "learning_rate": 0.03, "dropout": 0.1, "word_dropout": 0.05}
 EXACT = {"hidden": 5, "layers": 1, "embedding_size": 6, "dropout": 0.0, "word_dropout": 0.0}
@@ -34,6 +36,10 @@ def random_params(package, config, seed=0):
     """Every weight, biases included, drawn well away from zero."""
     rng, shapes = np.random.default_rng(seed), jax.eval_shape(lambda: package.init(jax.random.key(0), config))
     return jax.tree.map(lambda leaf: rng.uniform(-0.6, 0.6, leaf.shape).astype(np.float32), shapes)
+
+
+def stacked(*members):
+    return jax.tree.map(lambda *leaves: np.stack(leaves), *members)
 
 
 def case(package, preset="default", **settings):

@@ -11,7 +11,7 @@ from safetensors.numpy import save_file
 import amrnn_jax as amrnn
 import segbot_jax as segbot
 from amrnn_jax.cli import main as amrnn_main
-from rnncore_jax.nn.weights import select
+from rnncore_jax.nn.trees import select
 from segbot_jax.cli import main as segbot_main
 from tests import samples
 from tests.support import QUESTIONS, assert_close, random_params

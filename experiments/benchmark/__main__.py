@@ -10,15 +10,51 @@ import time
 from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
-from typing import Any
+from typing import TypedDict, cast
 
 from experiments.benchmark.rows import ROWS
 from experiments.benchmark.worker import Worker, time_process
 from experiments.corpora import corpus, disrpt_files
 from rnncore_jax.errors import InputError
-from rnncore_jax.terminal import table
+from rnncore_jax.text.display import table
 
-Result = dict[str, Any]
+
+class Facts(TypedDict):
+    """What the two processes of a row say of themselves."""
+
+    calls: int
+    matmuls: float
+    compile_s: float
+    device: str
+    platform: str
+    versions: dict[str, str]
+    others: list[str]
+    setup: str
+    version: str
+
+
+class Result(TypedDict, total=False):
+    """A row of the report."""
+
+    name: str
+    ratio: float
+    jax_ms: float
+    torch_ms: float
+    jax_spread: float
+    torch_spread: float
+    jax_mb: float
+    torch_mb: float
+    compile_s: float
+    share_of_peak: float
+    others_ms: dict[str, float]
+    epochs: int
+    jax_dev_f1: float
+    torch_dev_f1: float
+    device: str
+    platform: str
+    torch_device: str
+    torch_setup: str
+    versions: dict[str, str]
 
 
 def _spread(times: Sequence[float]) -> float:
@@ -36,8 +72,8 @@ def time_steps(name: str, args: argparse.Namespace, scratch: Path) -> Result:
         closing(Worker("jax_side", name, scratch / name, args.data_dir or "", "1" * args.sweep)) as ours,
         closing(Worker("torch_side", name, scratch / name, "1" * args.torch_compile)) as theirs,
     ):
-        facts = ours.read()
-        twin = theirs.ask(device := _torch_device(facts["platform"]))
+        facts = cast(Facts, ours.read())
+        twin = cast(Facts, theirs.ask(device := _torch_device(facts["platform"])))
         times: dict[str, list[float]] = {}
 
         def rounds(turns: dict[str, tuple[Worker, str]]) -> None:
@@ -47,18 +83,18 @@ def time_steps(name: str, args: argparse.Namespace, scratch: Path) -> Result:
                     break
                 for label, (worker, question) in turns.items():
                     time.sleep(0.03)  # Let the other side's threads stop spinning.
-                    times.setdefault(label, []).append(1000 * worker.ask(question) / facts["calls"])
+                    times.setdefault(label, []).append(1000 * worker.figure(question) / facts["calls"])
 
         rounds({"jax": (ours, "time"), "torch": (theirs, "time")})
-        result: Result = {"jax_mb": ours.ask("memory"), "torch_mb": theirs.ask("memory")}
+        result: Result = {"jax_mb": ours.figure("memory"), "torch_mb": theirs.figure("memory")}
         rounds({other: (ours, other) for other in facts["others"]})
-    for side in ("jax", "torch"):
-        result |= {f"{side}_ms": statistics.median(times[side]), f"{side}_spread": _spread(times.pop(side))}
+    result["jax_ms"], result["jax_spread"] = statistics.median(times["jax"]), _spread(times.pop("jax"))
+    result["torch_ms"], result["torch_spread"] = statistics.median(times["torch"]), _spread(times.pop("torch"))
     if "matmul" in times:
         result["share_of_peak"] = facts["matmuls"] * min(times.pop("matmul")) / result["jax_ms"]
     result["others_ms"] = {other: statistics.median(own) for other, own in times.items()}
     versions = facts["versions"] | {"torch": twin["version"]}
-    result |= {name: facts[name] for name in ("compile_s", "device", "platform")}
+    result |= {"compile_s": facts["compile_s"], "device": facts["device"], "platform": facts["platform"]}
     return result | {"torch_setup": twin["setup"], "torch_device": device, "versions": versions}
 
 
@@ -71,23 +107,23 @@ def time_whole_run(step: Result, args: argparse.Namespace, scratch: Path) -> Res
     twin = ["-m", "experiments.benchmark.torch_run", train, dev, scratch, len(history), step["torch_device"]]
     torch_ms, torch_mb, output = time_process([*twin, step["torch_setup"]])
     facts = json.loads(output)
-    result = {
+    return {
         "jax_ms": jax_ms,
         "torch_ms": torch_ms - 1000 * facts["borrowed_s"],
         "jax_mb": jax_mb,
         "torch_mb": torch_mb,
-    }
-    result |= {
         "epochs": len(history),
         "jax_dev_f1": max(one["dev"][0] for one in history),
         "torch_dev_f1": facts["dev_f1"],
+        "device": step["device"],
+        "torch_device": step["torch_device"],
+        "torch_setup": step["torch_setup"],
+        "versions": step["versions"],
     }
-    return result | {name: step[name] for name in ("device", "torch_device", "torch_setup", "versions")}
 
 
 def _cells(row: Result) -> list[str]:
-    def milliseconds(side: str) -> str:
-        value, spread = row[f"{side}_ms"], row.get(f"{side}_spread")
+    def milliseconds(value: float, spread: float | None) -> str:
         return f"{value:,.{2 if value < 10 else 1 if value < 100 else 0}f}" + (
             "" if spread is None else f" ±{spread:.0%}"
         )
@@ -99,8 +135,8 @@ def _cells(row: Result) -> list[str]:
     memory = f"{row['jax_mb']:.0f} / {row['torch_mb']:.0f}"
     return [
         row["name"],
-        milliseconds("jax"),
-        milliseconds("torch"),
+        milliseconds(row["jax_ms"], row.get("jax_spread")),
+        milliseconds(row["torch_ms"], row.get("torch_spread")),
         f"{row['ratio']:.2f}",
         compiling,
         memory,

@@ -3,7 +3,6 @@
 import sys
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -15,48 +14,46 @@ from experiments.benchmark.worker import Makers, Work, seconds, serve
 from experiments.bridge import twin_arrays, twin_config
 from experiments.harness import environment
 from rnncore_jax import runtime
-from rnncore_jax.config import Settings
-from rnncore_jax.memory import keep_freed_memory
-from rnncore_jax.nn.bigru import bigru, init_bigru
-from rnncore_jax.nn.gru import split_gates
+from rnncore_jax.cli.memory import keep_freed_memory
+from rnncore_jax.cli.process import compile_small_loops
+from rnncore_jax.model.storage import write_arrays
+from rnncore_jax.model.torch_format import export_gru
+from rnncore_jax.nn.bigru import Layers, bigru, init_bigru
 from rnncore_jax.nn.recurrence import Scan
-from rnncore_jax.nn.weights import select
-from rnncore_jax.torch_format import export_gru
 from rnncore_jax.train.devices import make_mesh, shard_batch, shard_state, sharded_step
-from rnncore_jax.train.step import init_state
-from rnncore_jax.train.storage import write_arrays
+from rnncore_jax.train.step import Recipe, init_state
 
-_SWEEP = (Scan("split"), Scan("plain"), *(Scan("fused", unroll) for unroll in (1, 2, 4, 8, 16)))
+_LAYOUTS = (Scan("split"), Scan("plain"), *(Scan("fused", unroll) for unroll in (1, 2, 4, 8, 16)))
 
 
 def train_work(case: Case) -> Work:
     """The loop's own step, fed from host arrays as the loop feeds it."""
-    config = case.members.config
-    mesh = make_mesh(config.members)
-    step, state = sharded_step(case.package.loss, config, mesh), shard_state(init_state(case.members, config), mesh)
+    recipe, mesh = Recipe(case.model.params.config, case.loss), make_mesh(len(case.model.members))
+    step, state = sharded_step(recipe, mesh), shard_state(init_state(recipe, case.model.params), mesh)
+    batches = case.batches(mesh.shape["batch"])
 
     def work() -> None:
         nonlocal state
-        for batch in case.batches:
+        for batch in batches:
             state, _ = step(state, shard_batch(batch, mesh))
         jax.block_until_ready(state)
 
     return work
 
 
-def _model(row: Row, path: Path, data_dir: Path | None) -> tuple[Makers, dict[str, Any]]:
+def _model(row: Row, path: Path, data_dir: Path | None) -> tuple[Makers, dict[str, float]]:
     case = model_case(row, data_dir)
-    arrays = {f"weights/{name}": x for name, x in case.package.state_dict(select(case.members, 0)).items()}
-    for i, batch in enumerate(case.batches):
+    arrays, batches = {f"weights/{name}": x for name, x in case.first_member.items()}, case.batches(1)
+    for i, batch in enumerate(batches):
         arrays |= {f"{i}/{name}": x for name, x in twin_arrays(batch).items()}
-    write_arrays(path, arrays, twin_config(case.members.config))
-    facts = {"calls": len(case.batches)}
+    write_arrays(path, arrays, twin_config(case.model.config))
+    facts: dict[str, float] = {"calls": len(batches)}
     if row.work == "train":
         return {"jax": partial(train_work, case)}, facts
-    members = jax.device_put(split_gates(case.members))  # As a loaded model holds them.
+    members = case.model.predictors
 
     def predict() -> object:
-        return [jax.device_get(case.predict(members, batch)) for batch in case.batches]
+        return [jax.device_get(case.predict(members, batch)) for batch in batches]
 
     return {"jax": lambda: predict}, facts
 
@@ -64,9 +61,9 @@ def _model(row: Row, path: Path, data_dir: Path | None) -> tuple[Makers, dict[st
 def _flax(x: jax.Array, hidden: int) -> Work:
     from flax import linen
 
-    stock: Any = linen.Bidirectional(*(linen.RNN(linen.GRUCell(hidden)) for _ in range(2)), time_major=True)  # type: ignore
+    stock = linen.Bidirectional(*(linen.RNN(linen.GRUCell(hidden)) for _ in range(2)), time_major=True)  # type: ignore
     variables = jax.jit(stock.init)(jax.random.key(0), x[:1])
-    step = runtime.compiled(jax.value_and_grad(lambda v, x: jnp.mean(jnp.square(stock.apply(v, x)))))
+    step = runtime.compiled(jax.value_and_grad(lambda v, x: jnp.mean(jnp.asarray(stock.apply(v, x)) ** 2)))
     return lambda: jax.block_until_ready(step(variables, x))
 
 
@@ -75,16 +72,15 @@ def _matmul(size: int) -> Work:
     return lambda: product(square, square).block_until_ready()
 
 
-def _bigru(row: Row, path: Path, sweep: bool) -> tuple[Makers, dict[str, Any]]:
-    batch, steps, hidden = row.settings.values()
+def _bigru(row: Row, path: Path, sweep: bool) -> tuple[Makers, dict[str, float]]:
+    batch, steps, hidden = row.shape
     x = np.random.default_rng(0).standard_normal((steps, batch, BIGRU_FEATURES), np.float32)  # Time-major suits both.
-    settings = Settings(hidden=hidden, vector_size=BIGRU_FEATURES, hashes=0)
-    layers = jax.jit(lambda: init_bigru(jax.random.key(0), "gru", settings))()
+    layers = jax.jit(lambda: init_bigru(jax.random.key(0), "gru", BIGRU_FEATURES, hidden, 1, reset_after=True))()
     write_arrays(path, {"x": x, **export_gru("gru", layers)})
     inputs = jax.device_put((x, np.ones((batch, steps), bool)))
 
     def ours(scan: Scan) -> Work:
-        def loss(layers: Any, x: jax.Array, mask: jax.Array) -> jax.Array:
+        def loss(layers: Layers, x: jax.Array, mask: jax.Array) -> jax.Array:
             return jnp.mean(bigru(layers, x.swapaxes(0, 1), mask, scan)[-1].swapaxes(0, 1) ** 2)
 
         step = runtime.compiled(jax.value_and_grad(loss))
@@ -93,7 +89,7 @@ def _bigru(row: Row, path: Path, sweep: bool) -> tuple[Makers, dict[str, Any]]:
     size = 2048 if jax.default_backend() == "cpu" else 8192
     makers: Makers = {"jax": partial(ours, Scan()), "flax": partial(_flax, inputs[0], hidden)}
     makers["matmul"] = partial(_matmul, size)
-    for scan in _SWEEP * sweep:
+    for scan in _LAYOUTS * sweep:
         makers[scan.layout + f", unroll {scan.unroll}" * (scan.layout == "fused")] = partial(ours, scan)
     # Two directions of three gates: input products forward and for the weights, recurrent ones for the state too.
     operations = 2 * batch * steps * 2 * 3 * hidden * (2 * BIGRU_FEATURES + 3 * hidden)
@@ -102,7 +98,7 @@ def _bigru(row: Row, path: Path, sweep: bool) -> tuple[Makers, dict[str, Any]]:
 
 def main(name: str, path: str, data_dir: str, sweep: str) -> None:
     keep_freed_memory()
-    runtime.compile_small_loops()
+    compile_small_loops()
     jax.config.update("jax_enable_compilation_cache", False)
     jax.config.update("jax_default_matmul_precision", "highest")  # True float32 on accelerators, as on the other side.
     row, folder = ROWS[name], Path(data_dir) if data_dir else None
@@ -114,7 +110,7 @@ def main(name: str, path: str, data_dir: str, sweep: str) -> None:
     def device_peak() -> float | None:
         return (jax.devices()[0].memory_stats() or {}).get("peak_bytes_in_use", 0) / 2**20
 
-    serve(work, facts | environment() | {"platform": jax.default_backend()}, device_peak, makers)
+    serve(work, {**facts, **environment(), "platform": jax.default_backend()}, device_peak, makers)
 
 
 if __name__ == "__main__":

@@ -14,7 +14,7 @@ import torch
 
 from experiments.twins.segbot import SegBot
 from experiments.twins.training import Trainer
-from rnncore_jax.memory import keep_freed_memory
+from rnncore_jax.cli.memory import keep_freed_memory
 
 _BUCKETS = 8  # The twin cannot pack sentences into lines, and compiles nothing, so it does best with more buckets.
 
@@ -23,18 +23,19 @@ def main(train_path: str, dev_path: str, out: str, epochs: str, device: str, set
     started = time.perf_counter()
     import segbot_jax as segbot
     from experiments.bridge import twin_arrays, twin_config
-    from rnncore_jax.text.features import Featurizer
+    from rnncore_jax.data.featurizer import Featurizer
     from segbot_jax import batching, metrics, windows
+    from segbot_jax.corpus import encode_corpus
 
     borrowed = time.perf_counter() - started
     keep_freed_memory()
     torch.set_flush_denormal(True)
     torch.set_num_threads(int(setup.split()[-2]))
     train, dev = segbot.read(train_path), segbot.read(dev_path)
-    featurizer = Featurizer.build([document.units for document in train], segbot.Config())
+    featurizer = Featurizer.build([document.units for document in train])
     config = segbot.Config(vocabulary_size=len(featurizer.vocabulary.words), buckets=_BUCKETS)
-    batches = batching.epochs(batching.encode_corpus(train, featurizer, config), config)
-    held_out = batching.encode_corpus(dev, featurizer, config)
+    batches = batching.epochs(encode_corpus(train, featurizer, config), config)
+    held_out = encode_corpus(dev, featurizer, config)
     dev_batches = [
         (own, SegBot.batch(twin_arrays(b), device)) for own, b in windows.batches(held_out.table, held_out.sequences)
     ]
@@ -42,14 +43,14 @@ def main(train_path: str, dev_path: str, out: str, epochs: str, device: str, set
     torch.nn.init.uniform_(model.nnEm.weight, -(32**-0.5), 32**-0.5)  # type: ignore[union-attr]
     trainer, best = Trainer(model), 0.0
     for epoch in range(1, int(epochs) + 1):
-        for step in batches.plan(epoch):
-            trainer.step(SegBot.batch(twin_arrays(batches.batch(*step)), device))
+        for group in batches.plan(epoch):
+            trainer.step(SegBot.batch(twin_arrays(batches.batch(group)), device))
         starts = [{0} for _ in dev]
         for own, batch in dev_batches:
             for sequence, ends in zip(own, trainer.averaged.predict(batch).cpu().numpy()):
-                document, offset = held_out.places[sequence]
+                document, offset = held_out.origins[sequence]
                 starts[document].update([offset, *(offset + 1 + np.flatnonzero(ends)[:-1]).tolist()])
-        if (f1 := metrics.score(dev, list(map(sorted, starts)))["f1"]) > best:
+        if (f1 := metrics.point_scores(dev, list(map(sorted, starts)))["f1"]) > best:
             best = f1
             torch.save(trainer.averaged.state_dict(), Path(out) / "best.pt")
     print(json.dumps({"borrowed_s": borrowed, "dev_f1": best}))

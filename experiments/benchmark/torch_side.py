@@ -6,32 +6,37 @@ import sys
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TypeVar
 
+import numpy as np
 import torch
 from safetensors import safe_open
 
 from experiments.benchmark.rows import BIGRU_FEATURES, ROWS, Row
 from experiments.benchmark.worker import Work, seconds, serve
 from experiments.twins.amrnn import AMRNN
+from experiments.twins.config import Config
+from experiments.twins.layers import Arrays
 from experiments.twins.segbot import SegBot
 from experiments.twins.training import Trainer
-from rnncore_jax.memory import keep_freed_memory
+from rnncore_jax.cli.memory import keep_freed_memory
+
+Module = TypeVar("Module", bound=torch.nn.Module)
 
 
-def _part(arrays: dict[str, Any], prefix: str) -> dict[str, Any]:
+def _part(arrays: Arrays, prefix: str) -> dict[str, np.ndarray]:
     return {name.removeprefix(prefix): array for name, array in arrays.items() if name.startswith(prefix)}
 
 
-def _load(module: torch.nn.Module, weights: dict[str, Any], device: str) -> Any:
+def _load(module: Module, weights: Arrays, device: str) -> Module:
     module.load_state_dict({name: torch.tensor(array) for name, array in weights.items()})
     return module.to(device)
 
 
 def _model(
     row: Row,
-    arrays: dict[str, Any],
-    config: dict[str, Any],
+    arrays: Arrays,
+    config: Config,
     device: str,
     packed: bool,
     compiled: bool,
@@ -49,8 +54,8 @@ def _model(
     return lambda: [models[0].predict(batch).cpu() for batch in batches]
 
 
-def _bigru(row: Row, arrays: dict[str, Any], device: str) -> Work:
-    gru = _load(torch.nn.GRU(BIGRU_FEATURES, row.settings["hidden"], bidirectional=True), _part(arrays, "gru."), device)
+def _bigru(row: Row, arrays: Arrays, device: str) -> Work:
+    gru = _load(torch.nn.GRU(BIGRU_FEATURES, row.shape[2], bidirectional=True), _part(arrays, "gru."), device)
     x = torch.tensor(arrays["x"], device=device)
 
     def work() -> float:

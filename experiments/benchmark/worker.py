@@ -9,10 +9,10 @@ import resource
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import IO, cast
 
 Work = Callable[[], object]  # One pass over a row's batches, which returns when the device is done.
 Makers = dict[str, Callable[[], Work]]
@@ -33,7 +33,7 @@ def peak_megabytes() -> float:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024**2  # macOS counts bytes.
 
 
-def serve(work: Work, facts: dict[str, Any], device_peak: Callable[[], float | None], others: Makers) -> None:
+def serve(work: Work, facts: Mapping[str, object], device_peak: Callable[[], float | None], others: Makers) -> None:
     """Forget the memory that compiling and choosing took, then answer "time" and "memory" for the row's own work.
 
     The `others` are made when they are first asked for, so that they do not count towards that memory.
@@ -43,7 +43,7 @@ def serve(work: Work, facts: dict[str, Any], device_peak: Callable[[], float | N
         ctypes.CDLL(None).malloc_trim(0)
     with suppress(OSError):
         Path("/proc/self/clear_refs").write_text("5")
-    print(json.dumps(facts | {"others": list(others)}), flush=True)
+    print(json.dumps({**facts, "others": list(others)}), flush=True)
     works = {"time": work}
     for name in map(str.strip, sys.stdin):
         if name in others:
@@ -57,17 +57,20 @@ class Worker:
 
     def __init__(self, module: str, *arguments: object) -> None:
         command = [sys.executable, "-m", f"experiments.benchmark.{module}", *map(str, arguments)]
-        self._process: Any = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+        self._process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
 
-    def read(self) -> Any:
-        if not (line := self._process.stdout.readline()):
+    def read(self) -> object:
+        if not (line := cast(IO[str], self._process.stdout).readline()):
             self.close()
             raise SystemExit(self._process.returncode or 1)
         return json.loads(line)
 
-    def ask(self, question: str) -> Any:
+    def ask(self, question: str) -> object:
         print(question, file=self._process.stdin, flush=True)
         return self.read()
+
+    def figure(self, question: str) -> float:
+        return cast(float, self.ask(question))
 
     def close(self) -> None:
         self._process.communicate()

@@ -5,16 +5,20 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from experiments.twins.layers import Arrays, Batch, BiGRU, Config, embed, make_table, tensors, trimmed_tokens
+from experiments.twins.base import Twin
+from experiments.twins.config import Config
+from experiments.twins.layers import Arrays, Batch, embed, make_bigru, make_table, tensors, trimmed_tokens
+
+_BY_STORY: tuple[str, ...] = ("story", "story_mask", "sentence_ends", "choice_mask", "right", "evidence")
+_BY_STORY += ("text_lines.first", "text_lines.last")
 
 
-class AMRNN(nn.Module):
+class AMRNN(Twin):
     def __init__(self, config: Config, packed: bool = False) -> None:
         """Questions and choices are always packed: they are short, many, and mostly padding otherwise."""
-        super().__init__()
-        self.config = config
+        super().__init__(config)
         self.embedding = make_table(config)
-        self.question, self.story = BiGRU(config, packed=True), BiGRU(config, packed)
+        self.question, self.story = make_bigru(config, packed=True), make_bigru(config, packed)
         self.log_scales = nn.Parameter(torch.zeros(2)) if config["normalization"] == "softmax" else None
         self.evidence = nn.Parameter(torch.zeros(config["evidence_size"])) if config["evidence"] else None
 
@@ -22,12 +26,12 @@ class AMRNN(nn.Module):
     def batch(arrays: Arrays, device: str = "cpu") -> Batch:
         """A JAX batch without its static padding, and with each question and choice on a row of its own."""
         real = arrays["story_mask"].sum(1) > 0
-        own = {name: array[real] for name, array in arrays.items() if not name.startswith(("tokens", "line"))}
+        own = {name: array[real] for name, array in arrays.items() if name in _BY_STORY}
         lengths, asked = own["story_mask"].sum(1), own["choice_mask"].sum(2) > 0
         exists = np.concatenate([asked[..., None], own["choice_mask"]], 2)[:, : asked.sum(1).max()]
-        first, last = own["spans"][:, : exists.shape[1]][exists].T
+        first, last = (own[f"text_lines.{end}"][:, : exists.shape[1]][exists] for end in ("first", "last"))
         places = np.minimum(first + np.arange((last - first).max() + 1)[:, None], last)
-        texts, story = arrays["lines"].ravel()[places], own["story"][:, : lengths.max()].T
+        texts, story = arrays["texts"].ravel()[places], own["story"][:, : lengths.max()].T
         batch = {"story": story, "story_lengths": lengths, "texts": texts, "text_lengths": last - first + 1}
         batch |= {"slot": np.maximum(exists.cumsum() - 1, 0).reshape(exists.shape)}
         batch |= {name: own[name][:, : lengths.max()] for name in ("story_mask", "sentence_ends")}

@@ -1,7 +1,6 @@
 """The embedding and the bidirectional GRU of both twins."""
 
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 import torch
@@ -9,7 +8,9 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
-Config = Mapping[str, Any]
+from experiments.twins.config import Config
+from experiments.twins.paper_gru import PaperGRU
+
 Arrays = Mapping[str, np.ndarray]  # A JAX batch, by field name.
 Batch = dict[str, Tensor]
 
@@ -40,6 +41,12 @@ def embed(table: nn.Embedding | None, batch: Batch, config: Config, training: bo
             ids[:, 0] *= torch.rand(len(ids), device=ids.device) >= config["word_dropout"]
         rows = torch.cat([rows, table(ids).sum(1)], -1)
     return functional.dropout(rows, config["dropout"], training)
+
+
+def make_bigru(config: Config, packed: bool) -> "BiGRU | PaperGRU":
+    if config["reset"] == "after":
+        return BiGRU(config, packed)
+    return PaperGRU(config["input_size"], config["hidden"], config["layers"], True, config["dropout"])
 
 
 class BiGRU(nn.GRU):

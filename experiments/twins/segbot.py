@@ -5,17 +5,20 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from experiments.twins.layers import Arrays, Batch, BiGRU, Config, embed, make_table, tensors, trimmed_tokens
+from experiments.twins.base import Twin
+from experiments.twins.config import Config
+from experiments.twins.layers import Arrays, Batch, embed, make_bigru, make_table, tensors, trimmed_tokens
+from experiments.twins.paper_gru import PaperGRU
 
 
-class SegBot(nn.Module):
+class SegBot(Twin):
     def __init__(self, config: Config, packed: bool = False) -> None:
-        super().__init__()
-        self.config, hidden = config, config["hidden"]
+        super().__init__(config)
+        hidden = config["hidden"]
         width, depth = (2 * hidden, config["layers"]) if config["decoder"] == "wide" else (hidden, 1)
         self.nnEm = make_table(config)
-        self.encoder_rnn = BiGRU(config, packed)
-        self.decoder_rnn = nn.GRU(config["input_size"], width, depth)
+        self.encoder_rnn = make_bigru(config, packed)
+        self.decoder_rnn = (nn.GRU if config["reset"] == "after" else PaperGRU)(config["input_size"], width, depth)
         self.nnW1 = nn.Linear(2 * hidden, width, bias=False)
         self.nnW2 = nn.Linear(width, width, bias=False)
         self.nnV = nn.Linear(width, 1, bias=False)

@@ -1,21 +1,21 @@
 """The twins' train step: what `rnncore_jax.train.step` does, with PyTorch's fused and batched operations."""
 
 import copy
-from typing import Any
 
 import torch
 from torch import Tensor
 
+from experiments.twins.base import Twin
 from experiments.twins.layers import Batch
 
 
 class Trainer:
-    def __init__(self, model: Any) -> None:
+    def __init__(self, model: Twin) -> None:
         self.model, self.steps = model.train(), 0
-        self.weights = list(model.parameters())
+        self.weights: list[Tensor] = list(model.parameters())
         self.optimizer = torch.optim.Adam(self.weights, model.config["learning_rate"], fused=True)
         self.averaged = copy.deepcopy(model).eval().requires_grad_(False)
-        self._average = list(self.averaged.parameters())
+        self._average: list[Tensor] = list(self.averaged.parameters())
 
     def loss(self, batch: Batch) -> Tensor:
         strength = self.model.config["l2"]

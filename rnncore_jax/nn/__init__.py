@@ -1,1 +1,1 @@
-"""Pure functions on arrays, with no I/O."""
+"""Pure functions of arrays and plain sizes. Nothing here knows a setting, a file or a model."""

@@ -7,15 +7,16 @@ import jax.numpy as jnp
 from flax import struct
 from jaxtyping import Array, Bool, Float
 
-from rnncore_jax.nn.dropout import Dropout, drop
+from rnncore_jax.nn.arrays import AnyArray
+from rnncore_jax.nn.dropout import NO_DROPOUT, Dropout
 from rnncore_jax.nn.masking import masked_softmax
 
 
 class Affine(NamedTuple):
     """A linear layer, [in, out], or the scale and shift of a layer norm."""
 
-    weight: Array
-    bias: Array
+    weight: AnyArray
+    bias: AnyArray
 
 
 class Layer(NamedTuple):
@@ -32,7 +33,7 @@ class Layer(NamedTuple):
 class Bert(struct.PyTreeNode):
     """Everything but the table of word pieces, which stays frozen on the host. Layers are stacked on axis 0."""
 
-    positions: Float[Array, "positions width"]  # From the first position in use, with token type 0 added.
+    positions: Float[AnyArray, "positions width"]  # From the first position in use, with token type 0 added.
     norm: Affine
     layers: Layer
     heads: int = struct.field(pytree_node=False)
@@ -41,10 +42,10 @@ class Bert(struct.PyTreeNode):
 
 def encode(
     bert: Bert,
-    pieces: Float[Array, "batch time width"],
-    mask: Bool[Array, "batch time"],
+    pieces: Float[AnyArray, "batch time width"],
+    mask: Bool[AnyArray, "batch time"],
     average: int = 1,
-    dropout: Dropout | None = None,
+    dropout: Dropout = NO_DROPOUT,
 ) -> Float[Array, "batch time width"]:
     """The mean of the last `average` layers' outputs, from the word pieces' vectors."""
 
@@ -58,16 +59,17 @@ def encode(
 
     def block(carry: tuple[Array, Array], now: tuple[Layer, Array]) -> tuple[tuple[Array, Array], None]:
         (x, total), (layer, remaining) = carry, now
-        noise = dropout and Dropout(jax.random.fold_in(dropout.key, remaining), 0.1)  # As in pretraining.
+        key = None if dropout.key is None else jax.random.fold_in(dropout.key, remaining)
+        drop = dropout._replace(key=key, rate=0.1)  # As in pretraining.
         q, k, v = (linear(part, x).reshape(*mask.shape, bert.heads, -1) for part in layer[:3])
         weights = masked_softmax(jnp.einsum("bqhd,bkhd->bhqk", q, k) * q.shape[-1] ** -0.5, mask[:, None, None])
         context = jnp.einsum("bhqk,bkhd->bqhd", weights.astype(x.dtype), v).reshape(x.shape)
-        x = norm(layer.attended_norm, x + drop(linear(layer.attended, context), noise, "attended"))
+        x = norm(layer.attended_norm, x + drop(linear(layer.attended, context), "attended"))
         inner = jax.nn.gelu(linear(layer.expand, x), approximate=False)
-        x = norm(layer.output_norm, x + drop(linear(layer.contract, inner), noise, "contracted"))
+        x = norm(layer.output_norm, x + drop(linear(layer.contract, inner), "contracted"))
         return (x, jnp.where(remaining < average, total + x, total)), None
 
-    x = norm(bert.norm, pieces + bert.positions[: mask.shape[1]])
+    x = norm(bert.norm, jnp.asarray(pieces) + bert.positions[: mask.shape[1]])
     remaining = jnp.arange(len(bert.layers.query.bias), dtype=jnp.uint32)[::-1]
     (_, total), _ = jax.lax.scan(block, (x, jnp.zeros_like(x)), (bert.layers, remaining))
     return total / average
@@ -75,9 +77,9 @@ def encode(
 
 def word_vectors(
     bert: Bert,
-    pieces: Float[Array, "batch time width"],
-    mask: Bool[Array, "batch time"],
-    dropout: Dropout | None = None,
+    pieces: Float[AnyArray, "batch time width"],
+    mask: Bool[AnyArray, "batch time"],
+    dropout: Dropout = NO_DROPOUT,
 ) -> Float[Array, "batch time width"]:
     """The mean of the upper half of the layers, which carries more syntax than the last layer alone."""
     return encode(bert, pieces, mask, (len(bert.layers.query.bias) + 1) // 2, dropout)

@@ -1,28 +1,39 @@
 """Dropout whose rate may be traced, so that each member of an ensemble can have its own."""
 
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import jax.numpy as jnp
-from jaxtyping import Array, Float, PRNGKeyArray
+from jaxtyping import Array, Float, Int
 
+from rnncore_jax.nn.arrays import AnyArray, Coordinates, Key, Rate
 from rnncore_jax.nn.noise import noise
 
 
 class Dropout(NamedTuple):
-    key: PRNGKeyArray
-    rate: Float[Array, ""] | float
+    """Without a key it changes nothing."""
+
+    key: Key | None = None
+    rate: Rate = 0.0
+    word_rate: float = 0.0
+    unsharded: Coordinates = ()
+
+    def __call__(self, x: Float[Array, "*shape"], site: str) -> Float[Array, "*shape"]:
+        """Zero each element with probability `rate`, and rescale the rest. Each `site` has its own mask."""
+        if self.key is None:
+            return x
+        kept = noise(self.key, site, x.shape, self.unsharded) >= self.rate
+        return jnp.where(kept, x * jnp.asarray(1 / (1 - self.rate), x.dtype), 0)
+
+    def words(self, ids: Int[AnyArray, "distinct features"], unknown: int) -> Int[AnyArray, "distinct features"]:
+        """Make each word unknown with probability `word_rate`. Its affixes and shape stay."""
+        if self.key is None or not self.word_rate:
+            return ids
+        known = noise(self.key, "words", ids.shape[:1], self.unsharded) >= self.word_rate
+        return jnp.asarray(ids).at[:, 0].set(jnp.where(known, ids[:, 0], unknown))
+
+    def at(self, unsharded: Coordinates) -> Self:
+        """For a shard's arrays: the masks that they have in the whole batch, however many devices share it."""
+        return self._replace(unsharded=unsharded)
 
 
-def dropout_from(key: PRNGKeyArray | None, rate: Float[Array, ""] | float, word_rate: float) -> Dropout | None:
-    """No key, or rates known to be zero, mean no dropout."""
-    if key is None or (isinstance(rate, float) and rate == word_rate == 0):
-        return None
-    return Dropout(key, rate)
-
-
-def drop(x: Float[Array, "*shape"], dropout: Dropout | None, site: str) -> Float[Array, "*shape"]:
-    """Zero each element with probability `dropout.rate`, and rescale the rest."""
-    if dropout is None:
-        return x
-    scale = jnp.asarray(1 / (1 - dropout.rate), x.dtype)
-    return jnp.where(noise(dropout.key, site, x.shape) >= dropout.rate, x * scale, 0)
+NO_DROPOUT = Dropout()

@@ -1,85 +1,72 @@
 """Vectors for the distinct tokens of a batch: learned, frozen, or both side by side."""
 
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import jax.numpy as jnp
-import numpy as np
 from flax import struct
-from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+from jax import lax
+from jaxtyping import Array, Bool, Float, Int
 
-from rnncore_jax.config import Settings
-from rnncore_jax.errors import InputError
+from rnncore_jax.nn.arrays import AnyArray, Coordinates
 from rnncore_jax.nn.bert import Bert, word_vectors
-from rnncore_jax.nn.dropout import Dropout, drop
-from rnncore_jax.nn.noise import initial, noise
+from rnncore_jax.nn.dropout import Dropout
 
 UNKNOWN = 0  # The id of every word outside the vocabulary.
 
 
 class Pieces(NamedTuple):
-    """The input of an encoder that is being fine-tuned, and where each token's first and last piece lie in it."""
+    """The input of an encoder that is being fine-tuned."""
 
-    vectors: Float[Array, "chunks time width"]
-    mask: Bool[Array, "chunks time"]
-    slots: Int[Array, "distinct 2"]
+    vectors: Float[AnyArray, "chunks time width"]
+    mask: Bool[AnyArray, "chunks time"]
+    slots: Int[AnyArray, "distinct 2"]  # Of each token's first and last piece, in the chunks laid end to end.
+    unsharded: Coordinates = ()  # In a shard: each chunk's index in the whole batch.
 
 
 class Tokens(NamedTuple):
     """The distinct tokens of a batch. Frozen vectors are data, so an ensemble holds them once."""
 
-    ids: Int[Array, "distinct features"]  # The word's id, then those of its hashed affixes and shape.
-    vectors: Float[Array, "distinct width"]
+    ids: Int[AnyArray, "distinct features"]  # The word's id, then those of its hashed affixes and shape.
+    vectors: Float[AnyArray, "distinct width"]
     pieces: Pieces | None = None
+    unsharded: Coordinates = ()  # In a shard: each token's index in the whole batch.
+
+    @classmethod
+    def of(cls, vectors: Float[AnyArray, "distinct width"]) -> Self:
+        """Tokens that are vectors and nothing else."""
+        return cls(jnp.zeros((len(vectors), 0), jnp.int32), vectors)
 
 
 class Lookup(NamedTuple):
     """The sequences `rows[indices]`, left unexpanded so that a product with them costs one row per distinct token."""
 
     rows: Float[Array, "distinct features"]
-    indices: Int[Array, "batch time"]
+    indices: Int[AnyArray, "batch time"]
 
 
 class Embedding(struct.PyTreeNode):
-    table: Float[Array, "ids size"] | None
-    offsets: Float[Array, "words width"] | None  # What training has added to pretrained word vectors.
+    table: Float[AnyArray, "ids size"] | None
+    offsets: Float[AnyArray, "words width"] | None  # What training has added to pretrained word vectors.
     encoder: Bert | None = None
 
 
-def init_embedding(key: PRNGKeyArray, config: Settings) -> Embedding:
-    rows = config.vocabulary_size + config.hashes
-    return Embedding(
-        table=initial(key, "table", (rows, config.embedding_size), fan=32) if config.learned_size else None,
-        offsets=jnp.zeros((config.vocabulary_size, config.vector_size)) if config.train_vectors else None,
-    )
-
-
-def check_ids(tokens: Tokens, config: Settings) -> None:
-    """Raise on an id out of range, in a batch that is still on the host. Compiled code cannot raise."""
-    rows = config.vocabulary_size + config.hashes
-    if isinstance(tokens.ids, np.ndarray) and ((tokens.ids < 0) | (tokens.ids >= rows)).any():
-        raise InputError(f"the batch has ids outside 0 to {rows - 1}; use the config that prepare returned with it")
-
-
-def embed(
-    embedding: Embedding, tokens: Tokens, config: Settings, dropout: Dropout | None = None
-) -> Float[Array, "distinct features"]:
+def embed(embedding: Embedding, tokens: Tokens, dtype: str, dropout: Dropout) -> Float[Array, "distinct features"]:
     """[pretrained vector || sum of the learned vectors of the token's ids]. An id out of range gives NaN.
 
     Dropout acts on distinct tokens, so a word has one mask throughout a batch.
     """
+    dropout = dropout.at(tokens.unsharded)
     vectors = tokens.vectors
     if embedding.encoder is not None and tokens.pieces is not None:
-        pieces, mask, slots = tokens.pieces
-        states = word_vectors(embedding.encoder, pieces.astype(config.precision), mask, dropout)
-        vectors = states.reshape(-1, states.shape[-1])[slots].mean(1)
+        pieces = tokens.pieces
+        states = word_vectors(
+            embedding.encoder, pieces.vectors.astype(dtype), pieces.mask, dropout.at(pieces.unsharded)
+        )
+        vectors = lax.collapse(states, 0, 2)[pieces.slots].mean(1)
     if embedding.offsets is not None:
         words = tokens.ids[:, 0]
         vectors = vectors + jnp.take(embedding.offsets, words, axis=0) * (words != UNKNOWN)[:, None]
-    parts = [vectors.astype(config.precision)]
+    parts = [vectors.astype(dtype)]
     if embedding.table is not None:
-        ids = tokens.ids
-        if dropout is not None and config.word_dropout:
-            known = noise(dropout.key, "words", ids.shape[:1]) >= config.word_dropout
-            ids = ids.at[:, 0].set(jnp.where(known, ids[:, 0], UNKNOWN))
-        parts.append(jnp.take(embedding.table, ids, axis=0).sum(1))
-    return drop(jnp.concatenate(parts, axis=-1), dropout, "embedding")
+        parts.append(jnp.take(embedding.table, dropout.words(tokens.ids, UNKNOWN), axis=0).sum(1))
+    return dropout(jnp.concatenate(parts, axis=-1), "embedding")

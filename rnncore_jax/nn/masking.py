@@ -4,15 +4,17 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
+from rnncore_jax.nn.arrays import AnyArray
+
 IMPOSSIBLE = -1e30  # A logit whose probability is exactly zero. With -inf, an empty row would give NaN.
 
 
-def masked_log_softmax(logits: Float[Array, "*batch n"], mask: Bool[Array, "*#batch n"]) -> Float[Array, "*batch n"]:
+def masked_log_softmax(logits: Float[Array, "*batch n"], mask: Bool[AnyArray, "*#batch n"]) -> Float[Array, "*batch n"]:
     """In float32, whatever the input's precision. Masked entries, and so all of an empty row, are `IMPOSSIBLE`."""
     return jnp.where(mask, jax.nn.log_softmax(jnp.where(mask, logits.astype(jnp.float32), IMPOSSIBLE)), IMPOSSIBLE)
 
 
-def masked_softmax(logits: Float[Array, "*batch n"], mask: Bool[Array, "*#batch n"]) -> Float[Array, "*batch n"]:
+def masked_softmax(logits: Float[Array, "*batch n"], mask: Bool[AnyArray, "*#batch n"]) -> Float[Array, "*batch n"]:
     return jnp.exp(masked_log_softmax(logits, mask))
 
 
@@ -22,7 +24,7 @@ def inverse_norm(x: Float[Array, "*batch width"]) -> Float[Array, "*batch"]:
 
 
 def standardize(
-    x: Float[Array, "batch time width"], mask: Bool[Array, "batch time"]
+    x: Float[Array, "batch time width"], mask: Bool[AnyArray, "batch time"]
 ) -> Float[Array, "batch time width"]:
     """Zero mean and unit biased variance for each feature over each row. A row of one word is left as it is."""
     real = mask[..., None]

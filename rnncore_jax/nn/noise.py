@@ -8,7 +8,9 @@ import zlib
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, PRNGKeyArray
+from jaxtyping import Array, Float
+
+from rnncore_jax.nn.arrays import AnyArray, Coordinates, Key
 
 
 def _mix(x: Array) -> Array:
@@ -18,15 +20,24 @@ def _mix(x: Array) -> Array:
     return x ^ (x >> 16)
 
 
-def noise(key: PRNGKeyArray, name: str, shape: tuple[int, ...]) -> Float[Array, "..."]:
-    """Uniform in [0, 1). Different names give independent numbers from one key."""
+def _mix_in(bits: Array, coordinate: AnyArray) -> Array:
+    return _mix(bits + coordinate.astype(jnp.uint32) * jnp.uint32(0x9E3779B9))
+
+
+def noise(key: Key, name: str, shape: tuple[int, ...], leading: Coordinates = ()) -> Float[Array, "..."]:
+    """Uniform in [0, 1). Different names give independent numbers from one key.
+
+    `leading` replaces the coordinates along the first axes, to draw a part of a larger array's noise.
+    """
     words = jax.random.key_data(key)
     bits = _mix(_mix(words[0] ^ jnp.uint32(zlib.crc32(name.encode()))) ^ words[-1])
-    for size in shape:
-        bits = _mix(bits[..., None] + jnp.arange(size, dtype=jnp.uint32) * jnp.uint32(0x9E3779B9))
+    for coordinate in leading:
+        bits = _mix_in(bits, coordinate)
+    for size in shape[len(leading) :]:
+        bits = _mix_in(bits[..., None], jnp.arange(size, dtype=jnp.uint32))
     return (bits >> 8).astype(jnp.int32).astype(jnp.float32) * 2**-24
 
 
-def initial(key: PRNGKeyArray, name: str, shape: tuple[int, ...], fan: int) -> Float[Array, "..."]:
+def initial(key: Key, name: str, shape: tuple[int, ...], fan: int) -> Float[Array, "..."]:
     """PyTorch's initialiser for GRUs and linear layers: uniform within 1 / sqrt(fan)."""
     return (2 * noise(key, name, shape) - 1) * fan**-0.5

@@ -1,1 +1,1 @@
-"""From files and strings to padded arrays."""
+"""Files, tokens, sentences, vocabularies and pretrained vectors."""

@@ -5,16 +5,17 @@ import json
 import sqlite3
 from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
 
 from rnncore_jax.runtime import cache_folder
 
+Text = TypeVar("Text", bound=Sequence[str])  # A string, or its words.
 _ROUND = 2000  # Texts between writes, so that an interrupted run keeps most of its work.
 
 
-def cached(name: str, texts: Sequence[Any], compute: Callable[[list[Any]], Sequence[np.ndarray]]) -> list[np.ndarray]:
+def cached(name: str, texts: Sequence[Text], compute: Callable[[list[Text]], Sequence[np.ndarray]]) -> list[np.ndarray]:
     """`compute(texts)` as flat float32 arrays. A cache that cannot be read or written only costs time."""
     keys = [hashlib.sha256(json.dumps(text).encode()).digest() for text in texts]
     found: dict[bytes, bytes] = {}

@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Self
+from typing import TYPE_CHECKING, Self
 
 import jax
 import numpy as np
@@ -14,9 +14,12 @@ from rnncore_jax.errors import InputError, require
 from rnncore_jax.nn import bert as transformer
 from rnncore_jax.nn.bert import Bert
 from rnncore_jax.runtime import compiled
-from rnncore_jax.text.buckets import fixed_batches, padded
 from rnncore_jax.text.cache import cached
 from rnncore_jax.text.pretrained import locate, read_bert
+from rnncore_jax.text.shapes import fixed_batches, padded
+
+if TYPE_CHECKING:
+    from tokenizers import Tokenizer
 
 _CHUNK = 256  # Word pieces that the encoder reads at once. A sentence vector sees no more.
 _WORD = 16  # Pieces kept of one word.
@@ -43,7 +46,7 @@ class Encoder:
         return digest.hexdigest()
 
     @cached_property
-    def _tokenizer(self) -> Any:
+    def _tokenizer(self) -> "Tokenizer":
         tokenizers = require("tokenizers", "encoders")
         try:
             tokenizer = tokenizers.Tokenizer.from_str(self.tokenizer_json)
@@ -93,7 +96,7 @@ class Encoder:
         ids, mask = padded(chunks, rows, min(length, len(self.bert.positions)))
         return self.table[ids], mask
 
-    def _run(self, function: Callable[..., Any], chunks: list[list[int]]) -> Iterator[tuple[int, np.ndarray]]:
+    def _run(self, function: Callable[..., jax.Array], chunks: list[list[int]]) -> Iterator[tuple[int, np.ndarray]]:
         for chosen, sizes in fixed_batches(list(map(len, chunks)), budget=2048):
             inputs = self.inputs([chunks[i] for i in chosen], sizes["rows"], sizes["length"])
             states = np.asarray(function(self._on_device, *inputs))

@@ -9,7 +9,7 @@ import re
 import zlib
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any, BinaryIO, cast
+from typing import BinaryIO, cast
 
 from rnncore_jax.errors import InputError
 
@@ -55,7 +55,8 @@ def decode_lines(stream: BinaryIO, name: object, newline: str = "") -> Iterator[
     """Lines with their endings, from UTF-8, UTF-16 or UTF-32, gzipped or not."""
     number = 0
     try:
-        buffer: Any = stream if hasattr(stream, "peek") else io.BufferedReader(cast(Any, stream))
+        buffer: io.BufferedReader | gzip.GzipFile
+        buffer = stream if isinstance(stream, io.BufferedReader) else io.BufferedReader(cast(io.RawIOBase, stream))
         if buffer.peek(2)[:2] == b"\x1f\x8b":
             buffer = gzip.GzipFile(fileobj=buffer)
         encoding = _encoding(buffer.peek(64)[:64])
@@ -94,7 +95,7 @@ def read_lines(path: Path, newline: str = "") -> Iterator[str]:
         raise InputError(f"{path}: {error.strerror or error}") from error
 
 
-def parse_json(text: str, name: object, line: int = 1) -> Any:
+def parse_json(text: str, name: object, line: int = 1) -> object:
     """One JSON value that starts on `line` of the file `name`."""
     depth = 0
     for bracket in re.findall(r"[\[\]{}]", _JSON_STRING.sub("", text)):
@@ -109,7 +110,7 @@ def parse_json(text: str, name: object, line: int = 1) -> Any:
         raise InputError(f"{name}:{line}: not valid JSON: a number is too long") from error
 
 
-def json_records(lines: Iterable[str], name: object) -> Iterator[tuple[int, Any]]:
+def json_records(lines: Iterable[str], name: object) -> Iterator[tuple[int, object]]:
     """(line, value) for each line of JSON Lines, or each item of one JSON array or object over several lines."""
     numbered = ((number, line) for number, line in enumerate(lines, 1) if line.strip())
     for position, (number, line) in enumerate(numbered):
@@ -123,7 +124,7 @@ def json_records(lines: Iterable[str], name: object) -> Iterator[tuple[int, Any]
             yield number, parse_json(line, name, number)
 
 
-def _array_items(text: str, name: object, line: int) -> Iterator[tuple[int, Any]]:
+def _array_items(text: str, name: object, line: int) -> Iterator[tuple[int, object]]:
     items = parse_json(text, name, line)
     if not isinstance(items, list):
         yield line, items
@@ -136,7 +137,7 @@ def _array_items(text: str, name: object, line: int) -> Iterator[tuple[int, Any]
         position = decoder.raw_decode(text, position)[1]
 
 
-def json_object(value: Any, where: str, *required: str) -> dict[str, Any]:
+def json_object(value: object, where: str, *required: str) -> dict[str, object]:
     """The object with its keys in lower case, if it has the required ones."""
     if not isinstance(value, dict):
         raise InputError(f"{where}: expected a JSON object with {', '.join(map(repr, required))}")

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import TypedDict
 
 import numpy as np
 from jaxtyping import Float
@@ -24,6 +24,16 @@ _LAYER = (
     "output.dense",
     "output.LayerNorm",
 )
+
+
+class _BertConfig(TypedDict):
+    """What we read of config.json."""
+
+    model_type: str
+    num_hidden_layers: int
+    num_attention_heads: int
+    pad_token_id: int
+    layer_norm_eps: float
 
 
 def locate(name: str) -> Path:
@@ -62,8 +72,8 @@ def _canonical(key: str) -> str:
     return key.removeprefix("bert.").removeprefix("roberta.").replace(".gamma", ".weight").replace(".beta", ".bias")
 
 
-def _assemble(tensor: Callable[[str], Any], config: dict[str, Any], layers: int) -> tuple[Bert, np.ndarray]:
-    def stacked(name: str) -> Any:
+def _assemble(tensor: Callable[[str], np.ndarray], config: _BertConfig, layers: int) -> tuple[Bert, np.ndarray]:
+    def stacked(name: str) -> np.ndarray:
         depths = range(layers or config["num_hidden_layers"])
         return np.ascontiguousarray([tensor(f"encoder.layer.{depth}.{name}").T for depth in depths])
 

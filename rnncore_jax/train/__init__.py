@@ -1,1 +1,1 @@
-"""The training loop, and what it saves and reports."""
+"""`fit`, step by step: settling the settings, claiming a folder, the loop, and what it saves and reports."""

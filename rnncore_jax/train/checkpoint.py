@@ -7,20 +7,23 @@ import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from types import ModuleType
+from typing import TypeVar, cast
 
 import numpy as np
 
 from rnncore_jax.errors import InputError
-from rnncore_jax.nn.weights import from_named, named
+from rnncore_jax.model.storage import read_json, write_json
+from rnncore_jax.nn.arrays import AnyArray, Tree
+from rnncore_jax.nn.trees import from_named, named
 from rnncore_jax.train.devices import is_first_host, on_any_host
-from rnncore_jax.train.storage import read_json, write_json
 
+Arrays = TypeVar("Arrays")
 _log = logging.getLogger(__name__)
 
 
 @contextmanager
-def _orbax() -> Iterator[Any]:
+def _orbax() -> Iterator[ModuleType]:
     """Orbax is slow to import, and through absl it gives the root logger a handler unless it already has one."""
     placeholder = logging.NullHandler()
     logging.root.addHandler(placeholder)
@@ -48,13 +51,18 @@ def _seal(path: Path) -> None:
     write_json(path / "checksums.json", {"files": {x.relative_to(path).as_posix(): _checksum(x) for x in files}})
 
 
-def save(folder: Path, step: int, tree: Any, progress: dict[str, Any]) -> None:
+def _filled(tree: Tree) -> dict[str, AnyArray]:
+    """Orbax refuses an array with no elements, which some optimisers keep as a placeholder."""
+    return {name: leaf for name, leaf in named(tree).items() if leaf.size}
+
+
+def save(folder: Path, step: int, tree: Tree, progress: object) -> None:
     """Write a step, wait until it is whole, and only then drop all but the one before it. Every host calls this."""
     earlier, partial = [old for old in _steps(folder) if old < step], (folder / f"{step}.partial").absolute()
     _keep_only(folder, earlier)  # Later steps are ones that failed to load.
     with _orbax() as orbax:
         try:
-            orbax.save(partial, named(tree), custom_metadata={"progress": json.dumps(progress)})
+            orbax.save(partial, _filled(tree), custom_metadata={"progress": json.dumps(progress)})
             if is_first_host():
                 _seal(partial)
                 partial.rename(folder / str(step))
@@ -74,7 +82,7 @@ def _keep_only(folder: Path, steps: list[int], wait: bool = True) -> None:
         on_any_host(False)
 
 
-def restore(folder: Path, like: Any) -> tuple[Any, dict[str, Any]] | None:
+def restore(folder: Path, like: Arrays) -> tuple[Arrays, object] | None:
     """The newest whole checkpoint as host arrays shaped as `like`, and its progress. None if there is none at all."""
     steps, cause = _steps(folder), ""
     for step in steps:
@@ -88,15 +96,15 @@ def restore(folder: Path, like: Any) -> tuple[Any, dict[str, Any]] | None:
     return None
 
 
-def _load(path: Path, like: Any) -> tuple[Any, dict[str, Any]]:
-    for name, checksum in read_json(path / "checksums.json")["files"].items():
+def _load(path: Path, like: Arrays) -> tuple[Arrays, object]:
+    for name, checksum in cast(dict[str, str], read_json(path / "checksums.json")["files"]).items():
         if _checksum(path / name) != checksum:
             raise ValueError(f"the checksum of {name} is wrong")
-    targets = {name: np.empty(leaf.shape, leaf.dtype) for name, leaf in named(like).items()}
+    targets = {name: np.empty(leaf.shape, leaf.dtype) for name, leaf in _filled(like).items()}
     with _orbax() as orbax:
         metadata = orbax.metadata(path).custom_metadata
         arrays = orbax.load(path, targets)
     for name, target in targets.items():  # Orbax does not compare NumPy targets' shapes.
         if arrays[name].shape != target.shape:
             raise ValueError(f"{name} has shape {arrays[name].shape}, not {target.shape}")
-    return from_named(like, arrays), json.loads(metadata["progress"])
+    return from_named(like, named(like) | arrays), json.loads(metadata["progress"])

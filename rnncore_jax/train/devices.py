@@ -2,17 +2,20 @@
 
 import math
 from functools import partial
-from typing import Any
+from typing import TypeVar
 
 import jax
 import numpy as np
 from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from jax.stages import Wrapped
 
-from rnncore_jax.config import Settings
-from rnncore_jax.nn.embedding import Tokens
+from rnncore_jax.nn.arrays import AnyArray
+from rnncore_jax.nn.shards import Batch
 from rnncore_jax.runtime import compiled
-from rnncore_jax.train.step import Loss, train_step
+from rnncore_jax.train.step import Recipe, State, train_step
+
+Arrays = TypeVar("Arrays")
 
 
 def make_mesh(members: int) -> Mesh:
@@ -20,35 +23,33 @@ def make_mesh(members: int) -> Mesh:
     return Mesh(np.reshape(np.array(jax.devices()), (math.gcd(members, jax.device_count()), -1)), ("members", "batch"))
 
 
-def _place(tree: Any, mesh: Mesh, *axes: str) -> Any:
+def _split_first_axis(tree: Arrays, mesh: Mesh, axis: str) -> Arrays:
     """Every host holds the same arrays, and keeps its own shards."""
-    sharding = NamedSharding(mesh, PartitionSpec(*axes))
+    sharding = NamedSharding(mesh, PartitionSpec(axis))
     if jax.process_count() == 1:
         return jax.device_put(tree, sharding)
     return jax.tree.map(lambda x: jax.make_array_from_callback(x.shape, sharding, np.asarray(x).__getitem__), tree)
 
 
-def shard_state(state: Any, mesh: Mesh) -> Any:
-    return _place(state, mesh, "members")
+def shard_state(state: State, mesh: Mesh) -> State:
+    return _split_first_axis(state, mesh, "members")
 
 
-def shard_batch(batch: Any, mesh: Mesh) -> Any:
-    """Rows are split. The table of distinct tokens, which any row may index, is replicated."""
-    if mesh.size == 1:
-        return batch
-    return type(batch)(*(_place(x, mesh) if isinstance(x, Tokens) else _place(x, mesh, "batch") for x in batch))
+def shard_batch(batch: Batch, mesh: Mesh) -> Batch:
+    """The batch must have one shard for each device along the mesh's batch axis."""
+    return batch if mesh.size == 1 else _split_first_axis(batch, mesh, "batch")
 
 
-def sharded_step(loss: Loss, config: Settings, mesh: Mesh) -> Any:
+def sharded_step(recipe: Recipe, mesh: Mesh) -> Wrapped:
     """The compiled `train_step`. It donates the state, and gives every host every member's loss."""
     shardings = NamedSharding(mesh, PartitionSpec("members")), NamedSharding(mesh, PartitionSpec())
-    return compiled(partial(train_step, loss, config), donate_argnums=0, out_shardings=shardings)
+    return compiled(partial(train_step, recipe), donate_argnums=(0,), out_shardings=shardings)
 
 
-def to_host(tree: Any) -> Any:
+def to_host(tree: Arrays) -> Arrays:
     """A whole copy on every host."""
 
-    def fetch(x: Any) -> np.ndarray:
+    def fetch(x: AnyArray) -> np.ndarray:
         remote = isinstance(x, jax.Array) and not x.is_fully_addressable
         return np.array(multihost_utils.process_allgather(x, tiled=True) if remote else x)
 

@@ -1,31 +1,58 @@
 """Claiming an output folder for one run, so that nothing of another is overwritten."""
 
-import hashlib
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any
+from typing import TypedDict, cast
 
 import filelock
+import jax
 import numpy as np
 
 from rnncore_jax.errors import InputError
+from rnncore_jax.model.ensemble import Folder, is_first_release
+from rnncore_jax.model.parts import as_signature, same_setting
+from rnncore_jax.model.stacking import pretrained_digest
+from rnncore_jax.model.storage import digest, read_json, visible_files, write_json
 from rnncore_jax.train.devices import is_first_host, on_any_host
-from rnncore_jax.train.storage import read_json, visible_files, write_json
+from rnncore_jax.train.settling import Config, Setup
+
+# What a run had in effect if it began before these existed.
+_BEFORE_THEY_EXISTED: dict[str, object] = {"schedule": "constant", "warmup": 0, "weight_decay": 0.0}
+_BEFORE_THEY_EXISTED |= dict.fromkeys(["hop", "own loss", "own metric", "own optimizer"])
 
 
-def digest(parts: Iterable[Any]) -> str:
-    """A short fingerprint of arrays and JSON values."""
-    state = hashlib.sha256()
-    for part in parts:
-        state.update(np.ascontiguousarray(part).data if isinstance(part, np.ndarray) else json.dumps(part).encode())
-    return state.hexdigest()[:16]
+class Identity(TypedDict):
+    """What must not change between a run and its resumption: run.json."""
+
+    settings: dict[str, object]
+    inputs: dict[str, str]  # Fingerprints.
+
+
+def identify(
+    kind: str, setup: Setup[Config], hooks: Mapping[str, object], data: Mapping[str, Iterable[object]]
+) -> Identity:
+    config, featurizer, start = setup
+    settings = {"model": kind, **config.as_json("model", "input", "training", "data"), **hooks}
+    settings["precision"] = config.precision
+    del settings["vectors"], settings["encoder"], settings["vocabulary_size"]  # Fingerprints stand for these.
+    if config.schedule == "constant":  # Then a finished run may be given more epochs.
+        del settings["epochs"]
+    inputs = {name: digest(parts) for name, parts in data.items()}
+    inputs["pretrained vectors"] = pretrained_digest(featurizer)
+    inputs["starting weights"] = digest(map(np.asarray, jax.tree.leaves(start)))
+    return Identity(settings=json.loads(json.dumps(settings)), inputs=inputs)
+
+
+def began_in_first_release(out: Folder | None) -> bool:
+    old = None if out is None else _saved_run(Path(out))
+    return old is not None and is_first_release(old["settings"])
 
 
 @contextmanager
-def claim(folder: Path, settings: dict[str, Any], inputs: dict[str, str]) -> Iterator[None]:
-    """Hold `folder` if it is empty, or if it has a run with these settings and these fingerprints of its inputs."""
+def claim(folder: Path, identity: Identity) -> Iterator[None]:
+    """Hold `folder` if it is empty, or if it has this same run."""
     record, files = folder / "run.json", visible_files(folder)
     if files and not record.exists():
         raise InputError(f"{folder}: holds {files[0]}, which is not part of a run; choose a new or empty folder")
@@ -36,22 +63,33 @@ def claim(folder: Path, settings: dict[str, Any], inputs: dict[str, str]) -> Ite
                 stack.enter_context(filelock.FileLock(folder / ".lock", timeout=0))
             except filelock.Timeout as error:
                 raise InputError(f"{folder}: another run is using this folder") from error
-        old = read_json(record) if record.exists() else {}
-        if set(visible_files(folder)) - {"run.json", "metrics.jsonl"}:  # A run that saved nothing has no claim.
-            _compare(folder, old, json.loads(json.dumps(settings)), inputs)
+        if old := _saved_run(folder):
+            if differences := _differences(old, identity):
+                raise InputError(f"{folder}: holds a run with {'; '.join(differences)}; choose another folder")
         elif is_first_host():
-            write_json(record, {"settings": settings, "inputs": inputs})
+            write_json(record, identity)
         on_any_host(False)
         yield
 
 
-def _compare(folder: Path, old: dict[str, Any], settings: dict[str, Any], inputs: dict[str, str]) -> None:
-    """Only what the old run recorded is compared, so a setting added in a later release does not strand it."""
-    differences = [f"other {name}" for name, value in old.get("inputs", {}).items() if inputs.get(name) != value]
-    differences += [
-        f"{name} {value}, not {settings.get(name)}"
-        for name, value in old.get("settings", {}).items()
-        if settings.get(name) != value
-    ]
-    if differences:
-        raise InputError(f"{folder}: holds a run with {'; '.join(differences)}; choose another folder")
+def _saved_run(folder: Path) -> Identity | None:
+    """A run that saved nothing has no claim on its folder."""
+    files = set(visible_files(folder))
+    if "run.json" not in files or files <= {"run.json", "metrics.jsonl"}:
+        return None
+    return cast(Identity, {"settings": {}, "inputs": {}} | read_json(folder / "run.json"))
+
+
+def _differences(old: Identity, new: Identity) -> list[str]:
+    """Only what the old run is known to have had is compared, so that a later release does not strand it."""
+    differences = [f"other {name}" for name, value in old["inputs"].items() if new["inputs"].get(name) != value]
+    for name, was in (_BEFORE_THEY_EXISTED | old["settings"]).items():
+        if not same_setting(was, now := new["settings"].get(name)):
+            was, now = _describe(was), _describe(now)
+            differences.append(f"another {name}" if was == now else f"{name} {was}, not {now}")
+    return differences
+
+
+def _describe(value: object) -> str:
+    signature = as_signature(value)
+    return signature["own"] if signature else str(value)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import cast
 
 from rnncore_jax.errors import InputError
 from rnncore_jax.text.files import json_object, json_records
@@ -15,14 +15,14 @@ def read_segments(lines: Sequence[str], path: Path) -> list[Document]:
     for number, value in json_records(lines, path):
         record = json_object(value, f"{path}:{number}", "segments")
         segments = record["segments"] if isinstance(record["segments"], list) else [None]
-        texts: list[Any] = [one.get("text") if isinstance(one, dict) else one for one in segments]
+        texts = [one.get("text") if isinstance(one, dict) else one for one in segments]
         if not texts or not all(isinstance(text, str) and text.strip() for text in texts):
             raise InputError(f"{path}:{number}: 'segments' must be a list of one or more strings, none of them blank")
-        documents.append(Document.from_segments(str(record.get("id", f"{path.name}:{number}")), texts))
+        documents.append(Document.from_segments(str(record.get("id", f"{path.name}:{number}")), cast(list[str], texts)))
     return documents
 
 
-def read_texts(lines: Iterable[str], path: Path) -> Iterator[tuple[Any, str]]:
+def read_texts(lines: Iterable[str], path: Path) -> Iterator[tuple[object, str]]:
     """(id, text), a line at a time."""
     for number, value in json_records(lines, path):
         record = json_object(value, f"{path}:{number}", "text")

@@ -5,14 +5,15 @@ import pytest
 
 import amrnn_jax as amrnn
 from amrnn_jax.attention import cosine, divide_by_sum
-from amrnn_jax.batching import encode_corpus
+from amrnn_jax.batching import Examples
+from amrnn_jax.corpus import encode_corpus
 from amrnn_jax.evidence import FEATURES
 from amrnn_jax.prediction import predict
-from rnncore_jax.text.features import Featurizer
+from rnncore_jax.data.featurizer import Featurizer
 from tests import oracles
 from tests.support import QUESTIONS, assert_close, case
 
-FEATURIZER = Featurizer.build(list(dict.fromkeys(text for one in QUESTIONS for text in one.texts())), amrnn.Config())
+FEATURIZER = Featurizer.build(list(dict.fromkeys(text for one in QUESTIONS for text in one.texts())))
 
 
 @pytest.mark.parametrize(("attention", "hops"), [("word", 0), ("word", 3), ("sentence", 2)])
@@ -36,6 +37,25 @@ def test_paper_preset_equals_the_equations(attention, hops):
     assert_close(amrnn.loss(params, batch), np.mean(losses), 1e-4)
 
 
+def test_default_preset_equals_its_equations():
+    params, batch = case(amrnn, hops=2)
+    exact, found, losses = oracles.float64(params), np.exp(amrnn.log_probabilities(params, batch)), []
+    for row, column in np.argwhere(batch.examples >= 0):
+        question = QUESTIONS[batch.examples[row, column]]
+        ids = [FEATURIZER.vocabulary.encode(text, params.config.hashes) for text in question.texts()]
+        texts, count = [exact.embedding.table[own].sum(1) for own in ids], len(question.choices)
+        cosines, _ = oracles.amrnn_scores(
+            exact, np.vstack(texts[: -count - 1]), slice(None), texts[-count - 1], texts[-count:], 2
+        )
+        expected = oracles.softmax(
+            np.exp(exact.log_scales[1]) * cosines + batch.evidence[row, column, :count] @ exact.evidence
+        )
+        assert_close(found[row, column, :count], expected)
+        losses.append(-np.log(expected[list(question.answers)]).mean())
+    assert len(losses) == len(QUESTIONS)
+    assert_close(amrnn.loss(params, batch), np.mean(losses))
+
+
 def test_a_story_is_encoded_once_for_its_questions():
     _, batch = case(amrnn)
     assert sorted(batch.choice_mask.any(2).sum(1)) == [1, 2]
@@ -44,7 +64,8 @@ def test_a_story_is_encoded_once_for_its_questions():
 @pytest.mark.parametrize("preset", ["paper", "default"])
 def test_empty_rows_and_zero_vectors_give_finite_gradients(preset):
     params, batch = case(amrnn, preset)
-    padded = type(batch)(batch.tokens, *(np.concatenate([x, np.zeros_like(x[:1])]) for x in batch[1:]))
+    examples = Examples(encode_corpus(QUESTIONS, FEATURIZER, params.config))
+    padded = examples.collate(np.arange(2), {name: size + 1 for name, size in examples.measure(np.arange(2)).items()})
     gradient = jax.jit(jax.value_and_grad(amrnn.loss))
     for weights in (params, jax.tree.map(np.zeros_like, params)):
         assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(gradient(weights, padded)))

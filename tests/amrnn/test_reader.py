@@ -7,11 +7,13 @@ import amrnn_jax as amrnn
 from tests.support import QUESTIONS, SMALL, python
 
 
+@pytest.mark.slow
 def test_two_facts_need_hops():
     script = """if True:
         import amrnn_jax
-        from experiments import demo, generated
-        train, test = generated.facts(3000, 0), generated.facts(300, 2, training=False)
+        from experiments import demo
+        from amrnn_jax.toy import facts
+        train, test = facts(3000, 0), facts(300, 2, training=False)
         for hops in (3, 0):
             print(amrnn_jax.fit(train, **demo.TWO_FACTS | {"hops": hops}).evaluate(test)["accuracy"])"""
     result = python("-c", script)
@@ -54,3 +56,16 @@ def test_vectors_of_your_own_are_what_the_model_reads():
 
     model = amrnn.fit(map(question, range(32)), **SMALL | {"epochs": 5})
     assert model.evaluate(map(question, range(32, 52)))["accuracy"] >= 0.9
+
+
+def test_predictions_from_elsewhere_are_indices_or_scores(reader):
+    assert amrnn.score(QUESTIONS, [0, [0.1, 0.2, 0.3, 0.4], np.int64(0)])["accuracy"] == pytest.approx(2 / 3)
+    assert (
+        amrnn.score(QUESTIONS, [one.index for one in reader.answer_many(QUESTIONS)]).items()
+        <= reader.evaluate(QUESTIONS).items()
+    )
+    for wrong in (3, -1, 1.0, True, [1, 2], [np.nan, 1, 2], "A"):
+        with pytest.raises(amrnn.InputError, match="a: expected an index from 0 to 2, or 3 scores"):
+            amrnn.score(QUESTIONS[:1], [wrong])
+    with pytest.raises(amrnn.InputError, match="1 predictions for 3"):
+        amrnn.score(QUESTIONS, [0])

@@ -100,6 +100,7 @@ def test_toefl_controls():
     assert np.argmax(toefl_controls.sliding_window(questions[0])) == 1
 
 
+@pytest.mark.slow
 def test_the_benchmark_reports_both_sides(data):
     pytest.importorskip("torch")
     result = python(

@@ -5,13 +5,16 @@ from functools import partial
 import jax
 import numpy as np
 import pytest
+from safetensors.numpy import save_file
 
 import amrnn_jax as amrnn
 import segbot_jax as segbot
+from amrnn_jax.cli import main as amrnn_main
 from experiments.bridge import twin_arrays, twin_config
-from rnncore_jax.nn.weights import select
-from rnncore_jax.train.step import init_state, train_step
-from tests.support import assert_close, case
+from rnncore_jax.nn.trees import select
+from rnncore_jax.train.step import Recipe, init_state, train_step
+from segbot_jax.cli import main as segbot_main
+from tests.support import DOCUMENTS, EXACT, QUESTIONS, assert_close, case, random_params, stacked
 
 torch = pytest.importorskip("torch")
 
@@ -22,8 +25,9 @@ from experiments.twins.training import Trainer  # noqa: E402
 CASES = {
     "segbot-default": (segbot, "default", {"l2": 0.01}),
     "segbot-pytorch": (segbot, "pytorch", {"layers": 2, "normalize_inputs": True}),
+    "segbot-paper": (segbot, "paper", {"layers": 2}),
     "amrnn-default": (amrnn, "default", {"hops": 3}),
-    "amrnn-paper-reset-after": (amrnn, "paper", {"reset": "after", "attention": "sentence", "layers": 2}),
+    "amrnn-paper": (amrnn, "paper", {"attention": "sentence", "layers": 2, "hops": 3}),
 }
 
 
@@ -37,8 +41,8 @@ def test_equal_to_the_twin(name):
     params, batch = case(package, preset, learning_rate=0.01, clip=0.5, **settings)
     config, twin_type = params.config, SegBot if package is segbot else AMRNN
     loss, gradients = jax.jit(jax.value_and_grad(package.loss))(params, batch)
-    state = jax.jit(init_state, static_argnums=1)(jax.tree.map(lambda x: x[None], params), config)
-    step = jax.jit(partial(train_step, package.loss, config))
+    recipe = Recipe(config, package.loss)
+    state, step = jax.jit(partial(init_state, recipe))(stacked(params)), jax.jit(partial(train_step, recipe))
     for _ in range(5):
         state, _ = step(state, batch)
 
@@ -71,6 +75,77 @@ def test_equal_to_the_twin(name):
             )
 
 
-def test_a_reset_before_the_product_has_no_twin():
-    with pytest.raises(segbot.InputError, match="reset 'before'"):
-        segbot.state_dict(case(segbot, "paper")[0])
+def exported(package, preset, **settings):
+    """A model with random weights, and its twin."""
+    model = package.new(DOCUMENTS if package is segbot else QUESTIONS, preset=preset, **EXACT | settings)
+    model = model.with_params(stacked(random_params(package, model.config)))
+    twin = (SegBot if package is segbot else AMRNN)(twin_config(model.config))
+    twin.load_state_dict({key: torch.tensor(array) for key, array in package.state_dict(model.params).items()})
+    return model, twin
+
+
+def outputs(model):
+    if isinstance(model, segbot.Segmenter):
+        return [
+            (one.end, one.probability) for one in model.segment("Although it snowed, we left because the bus came.")
+        ]
+    return model.answer_many(QUESTIONS[:1])[0].probabilities
+
+
+def words_file(model, folder):
+    (folder / "words").write_text("\n".join(model.featurizer.vocabulary.words))
+    return folder / "words"
+
+
+@pytest.mark.parametrize(
+    ("package", "preset", "settings"),
+    [
+        *((segbot, preset, {}) for preset in segbot.Config.presets),
+        (segbot, "pytorch", {"pointer": "hazard", "normalize_inputs": True}),
+        *((amrnn, preset, {"hops": 3, "attention": "sentence"}) for preset in amrnn.Config.presets),
+    ],
+)
+def test_every_preset_goes_to_its_twin_and_back(package, preset, settings, tmp_path):
+    model, twin = exported(package, preset, **settings)
+    torch.save(twin.state_dict(), tmp_path / "twin.pt")
+    model.save(tmp_path / "model")
+    main, flags = (segbot_main if package is segbot else amrnn_main), ["--vocab", str(tmp_path / "model")]
+    assert main(["import-torch", str(tmp_path / "twin.pt"), *flags, "--out", str(tmp_path / "back")]) == 0
+    for back in (package.load(tmp_path / "back"), package.import_torch(twin.state_dict(), model)):
+        assert_close(back.params, model.params, 0)
+        assert back.config.architecture == model.config.architecture
+    assert_close(outputs(package.import_torch(tmp_path / "twin.pt", words_file(model, tmp_path))), outputs(model))
+
+
+def test_a_pointer_is_never_guessed(tmp_path):
+    model, twin = exported(segbot, "pytorch", pointer="hazard")
+    words, bare = words_file(model, tmp_path), dict(twin.named_parameters())
+    assert segbot.import_torch(segbot.state_dict(model.params), words).config.pointer == "hazard"
+    torch.save(bare, tmp_path / "bare.pt")
+    segbot_main(f"import-torch {tmp_path}/bare.pt --vocab {words} --out {tmp_path}/m --pointer hazard".split())
+    assert segbot.load(tmp_path / "m").config.pointer == "hazard"
+    with pytest.raises(segbot.InputError, match="the twin had pointer hazard, but you gave selu"):
+        segbot.import_torch(twin.state_dict(), words, pointer="selu")
+    with pytest.raises(segbot.InputError, match="the weights have reset after, but preset paper has before"):
+        segbot.import_torch(bare, words, preset="paper")
+    with pytest.raises(ValueError, match="the weights are for pointer hazard, but this twin has selu"):
+        exported(segbot, "pytorch")[1].load_state_dict(twin.state_dict())
+
+
+@pytest.mark.parametrize(("package", "unseen"), [(segbot, "pointer"), (amrnn, "hops")])
+def test_bare_weights_need_their_preset(package, unseen, tmp_path):
+    model, _ = exported(package, "default")
+    state, words = package.state_dict(model.params), words_file(model, tmp_path)
+    with pytest.raises(package.InputError, match=f"the weights do not show {unseen}"):
+        package.import_torch(state, words)
+    save_file(state, tmp_path / "w.safetensors")
+    main = segbot_main if package is segbot else amrnn_main
+    main(f"import-torch {tmp_path}/w.safetensors --vocab {words} --out {tmp_path}/m --preset default".split())
+    assert_close(package.load(tmp_path / "m").params, model.params, 0)
+    with pytest.raises(package.InputError, match="the weights have hidden 5, but the model has 4"):
+        package.import_torch(state, exported(package, "default", hidden=4)[0])
+
+
+def test_the_authors_model_gets_no_extra_entry():
+    model, twin = exported(segbot, "pytorch")
+    assert segbot.state_dict(model.params).keys() == twin.state_dict().keys() == dict(twin.named_parameters()).keys()

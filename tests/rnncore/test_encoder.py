@@ -6,11 +6,12 @@ import jax
 import numpy as np
 import pytest
 
+import amrnn_jax as amrnn
 import segbot_jax as segbot
-from experiments import generated
 from rnncore_jax.nn import bert
 from rnncore_jax.text import encoder as module
 from rnncore_jax.text.encoder import Encoder
+from segbot_jax.toy import clauses
 from tests.support import SMALL, assert_close
 
 torch = pytest.importorskip("torch")
@@ -87,9 +88,10 @@ def test_features_are_computed_once(tmp_path, monkeypatch):
     np.testing.assert_array_equal(Encoder.load(str(tmp_path)).word_vectors(texts, cache=True), first)
 
 
+@pytest.mark.slow
 def test_a_frozen_model_goes_on_to_fine_tuning_and_stands_alone(tmp_path):
     build(tmp_path / "encoder")
-    documents = generated.clauses(16, 0)
+    documents = clauses(16, 0)
     frozen = segbot.fit(documents, encoder=tmp_path / "encoder", encoder_layers=1, **SMALL)
     assert frozen.params.embedding.encoder is None
     shutil.rmtree(tmp_path / "encoder")
@@ -114,3 +116,14 @@ def test_unusable_encoders_are_named(tmp_path):
     (tmp_path / "config.json").write_text('{"model_type": "gpt2"}')
     with pytest.raises(segbot.InputError, match="a gpt2 model"):
         Encoder.load(str(tmp_path))
+
+
+def test_fine_tuning_keeps_amrnns_evidence_and_pruning_on_the_frozen_vectors(tmp_path):
+    build(tmp_path)
+    story = ["the pump stopped .", "because when .", "when the pump ."]
+    questions = [amrnn.Question("", story, "when ?", ["the pump", "stopped", "because ."], [0])]
+    frozen = amrnn.new(questions, encoder=tmp_path, encoder_layers=1, hidden=2, prune=8)
+    tuned, stems = amrnn.new(questions, init_from=frozen, fine_tune=True), amrnn.new(questions, hidden=2, prune=8)
+    (expected,), (found,), (by_stems,) = (model.batches(questions) for model in (frozen, tuned, stems))
+    assert_close([found.evidence, found.sentence_ends], [expected.evidence, expected.sentence_ends])
+    assert not np.allclose(by_stems.evidence, expected.evidence, atol=0.1)

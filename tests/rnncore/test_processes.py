@@ -13,23 +13,27 @@ import sys
 import time
 
 import pytest
+from safetensors.numpy import load_file
 
 import amrnn_jax as amrnn
 import segbot_jax as segbot
-from experiments import generated
-from tests.support import assert_close, python
+from amrnn_jax.toy import facts
+from segbot_jax.toy import clauses
+from tests.support import QUICK_COMPILING, assert_close, python
 
+pytestmark = pytest.mark.slow
 KILLS = int(os.environ.get("KILLS", 2))
+QUICKLY = {"XLA_FLAGS": QUICK_COMPILING}
 FLAGS = "--hidden 8 --layers 1 --embedding-size 8 --hashes 32 --batch-size 5 --patience 999 --checkpoint-seconds 0"
 
 
 def command(package, folder, *flags):
     train = folder / "train.jsonl"
     if package is segbot:
-        records = [{"segments": one.texts} for one in generated.clauses(20, 0)]
+        records = [{"segments": one.texts} for one in clauses(20, 0)]
     else:
         fields = ("story", "question", "choices", "answers")
-        records = [{name: getattr(one, name) for name in fields} for one in generated.facts(10, 0)]
+        records = [{name: getattr(one, name) for name in fields} for one in facts(10, 0)]
     train.write_text("\n".join(map(json.dumps, records)))
     return ["-m", package.__name__, "train", "--train", train, "--dev", train, *FLAGS.split(), *flags]
 
@@ -99,23 +103,25 @@ def test_several_devices_give_the_one_device_result(package, tmp_path):
     assert_close(package.load(tmp_path / "many").params, package.load(tmp_path / "one").params, 1e-4)
 
 
-def test_a_step_sharded_over_four_devices_lowers_for_accelerators():
-    script = """if True:
-        import functools, jax, numpy, amrnn_jax, segbot_jax
-        from rnncore_jax.text.buckets import Epochs
-        from rnncore_jax.train import devices, step
-        from tests.support import case
-        Epochs.batch = functools.partialmethod(Epochs.batch, shards=2)  # As the loop pads it for this mesh.
-        for package in (segbot_jax, amrnn_jax):
-            params, batch = case(package, members=2)
-            mesh = devices.make_mesh(2)
-            state = jax.jit(step.init_state, static_argnums=1)(jax.tree.map(lambda x: numpy.stack([x, x]), params), params.config)
-            state, batch = devices.shard_state(state, mesh), devices.shard_batch(batch, mesh)
-            for platform in ("cuda", "tpu"):
-                exported = jax.export.export(devices.sharded_step(package.loss, params.config, mesh), platforms=[platform])(state, batch)
-                print(exported.nr_devices, state.step.addressable_data(0).size, len(batch[1]) // len(batch[1].addressable_data(0)))"""
-    result = python("-c", script, env=devices(4))
-    assert result.stdout == "4 1 2\n" * 4, result.stderr
+@pytest.mark.parametrize("package", ["segbot", "amrnn"])
+def test_on_four_devices_a_step_exchanges_only_gradients_and_scalars(package, tmp_path):
+    pytest.importorskip("transformers")
+    result = python("-m", "tests.four_devices", "exchanges", package, tmp_path, env=devices(4) | QUICKLY)
+    assert result.returncode == 0, result.stderr
+
+
+@pytest.mark.parametrize("package", ["segbot", "amrnn"])
+def test_your_own_parts_train_on_four_devices_and_resume_on_one(package, tmp_path):
+    def train(out, epochs, count):
+        return finish(
+            ["-m", "tests.four_devices", "train", package, tmp_path / out, epochs], env=devices(count) | QUICKLY
+        )
+
+    train("one", 3, count=1)
+    train("many", 2, count=4)
+    assert "resuming after 2 epochs" in train("many", 3, count=1)
+    assert_close(losses(tmp_path / "many"), losses(tmp_path / "one"), 1e-4)
+    assert_close(*(load_file(tmp_path / out / "weights.safetensors") for out in ("many", "one")), 1e-4)
 
 
 def test_a_closed_pipe_ends_quietly(tmp_path):

@@ -5,11 +5,12 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from rnncore_jax.nn.dropout import Dropout, drop
+from rnncore_jax.nn.dropout import Dropout
 from rnncore_jax.nn.embedding import Lookup
 from rnncore_jax.nn.gru import GRU
 from rnncore_jax.nn.noise import noise
 from rnncore_jax.nn.recurrence import Scan, recur
+from rnncore_jax.nn.trees import cast
 from tests import oracles
 from tests.support import assert_close
 
@@ -25,8 +26,8 @@ def directions(after):
 
 
 def objective(scan):
-    def total(grus, x, resting):
-        states = jnp.concatenate(recur(grus, x, MASK, scan, resting), -1)
+    def total(grus, x, gap_state):
+        states = jnp.concatenate(recur(grus, x, MASK, scan, (gap_state, gap_state)), -1)
         return jnp.sum(jnp.sin(states * jnp.arange(1, 11))), states
 
     return total
@@ -50,6 +51,26 @@ def test_a_gap_separates_texts_and_a_lookup_equals_its_expansion():
     for row, span in ((0, slice(0, 6)), (1, slice(0, 2)), (1, slice(3, 5))):
         assert_close(states[row, span], oracles.bigru([oracles.float64(grus)], np.asarray(X[row, span])))
     assert not states[~np.asarray(MASK)].any()
+
+
+@pytest.mark.parametrize("after", [False, True])
+@pytest.mark.parametrize("layout", ["split", "fused", "plain"])
+def test_bfloat16_keeps_a_long_memory_over_800_steps(layout, after):
+    """With the update gate at 0.998, a step moves the state by less than bfloat16 can represent."""
+    gru = directions(after)[0]
+    low = cast(gru.replace(bias=gru.bias + np.array([[0], [6], [2]], "f"), input=gru.input / 4), "bfloat16")
+    x = jnp.asarray(np.random.default_rng(2).normal(size=(1, 800, 4)), jnp.bfloat16)
+
+    def last(gru):
+        (states,) = recur([gru], x, jnp.ones((1, 800), bool), Scan(layout))
+        return states[0, -1].astype(jnp.float32).sum(), states[0]
+
+    (d_low, states), (d_high, _) = (jax.jit(jax.grad(last, has_aux=True))(one) for one in (low, cast(low, "float32")))
+    expected = oracles.run_gru(oracles.float64(low), np.asarray(x[0], float))
+    assert states.dtype == jnp.bfloat16
+    assert expected[-1].max() > 0.5
+    assert np.abs(np.asarray(states, float) - expected).max() < 0.01
+    assert_close(cast(d_low, "float32"), d_high, 0.02)
 
 
 def test_the_plain_scan_has_a_forward_mode():
@@ -89,6 +110,6 @@ def test_noise_is_uniform_independent_and_blind_to_padding():
 
 
 def test_dropout_keeps_the_mean():
-    dropped = np.asarray(drop(jnp.ones((300, 300)), Dropout(jax.random.key(0), 0.25), "site"))
+    dropped = np.asarray(Dropout(jax.random.key(0), 0.25)(jnp.ones((300, 300)), "site"))
     assert np.mean(dropped == 0) == pytest.approx(0.25, abs=0.01)
     assert dropped.mean() == pytest.approx(1, abs=0.01)

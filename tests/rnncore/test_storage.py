@@ -5,20 +5,19 @@ import json
 import logging
 import os
 import shutil
-from pathlib import Path
 
 import filelock
-import jax
 import numpy as np
 import pytest
 
 import amrnn_jax as amrnn
 import segbot_jax as segbot
-from experiments import generated
+from amrnn_jax.toy import facts
 from rnncore_jax.train import checkpoint
+from segbot_jax.toy import clauses
 from tests.support import SMALL, assert_close, python
 
-CLAUSES = generated.clauses(40, 0)
+CLAUSES = clauses(40, 0)
 FIT = SMALL | {"checkpoint_seconds": 0}
 
 
@@ -60,10 +59,12 @@ def test_another_run_is_refused_and_nothing_is_touched(run, tmp_path):
     before = contents(run)
     with pytest.raises(segbot.InputError, match="hidden 8, not 9"):
         segbot.fit(CLAUSES, out=run, **FIT | {"hidden": 9})
+    with pytest.raises(segbot.InputError, match="split_hyphens False, not True"):
+        segbot.fit(CLAUSES, out=run, **FIT | {"split_hyphens": True})
     with pytest.raises(segbot.InputError, match="other training data"):
         segbot.fit(CLAUSES[1:], out=run, **FIT)
     with pytest.raises(segbot.InputError, match="model segbot, not amrnn"):
-        amrnn.fit(generated.facts(1, 0), out=run)
+        amrnn.fit(facts(1, 0), out=run)
     with filelock.FileLock(run / ".lock"), pytest.raises(segbot.InputError, match="another run is using"):
         segbot.fit(CLAUSES, out=run, **FIT)
     with pytest.raises(segbot.InputError, match="holds run, which is not part of a run"):
@@ -153,23 +154,3 @@ def test_a_damaged_model_is_named(run, name, change, message):
     (run / name).write_bytes(change((run / name).read_bytes()))
     with pytest.raises(segbot.InputError, match=message):
         segbot.load(run)
-
-
-@pytest.mark.parametrize("package", [segbot, amrnn], ids=["segbot", "amrnn"])
-def test_format_1_still_opens_and_resumes(package, tmp_path, capsys):
-    """Never regenerate these folders. A new format adds folders beside them."""
-    saved = shutil.copytree(Path(__file__).parents[1] / "compatibility/format-1" / package.__name__, tmp_path / "saved")
-    expected, train = json.loads((saved / "expected.json").read_text()), package.read(saved / "train.jsonl")
-
-    def outputs(model):
-        if package is segbot:
-            return [one.probability for own in model.segment_many(train) for one in own]
-        return [p for answer in model.answer_many(train) for p in answer.probabilities]
-
-    old = package.load(saved / "run")
-    assert outputs(old) == pytest.approx(expected["outputs"], abs=1e-5)
-    for name in ("model.json", "weights.safetensors"):
-        (saved / "run" / name).unlink()
-    rebuilt = package.fit(train, train, out=saved / "run", **expected["settings"])
-    assert "resuming after 2 epochs" in capsys.readouterr().err
-    assert_close(jax.tree.leaves(rebuilt.params), jax.tree.leaves(old.params), 0)

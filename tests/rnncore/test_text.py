@@ -5,13 +5,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from rnncore_jax.data.epochs import Epochs, Group
 from rnncore_jax.errors import InputError, require
 from rnncore_jax.text import files
-from rnncore_jax.text.buckets import Epochs
 from rnncore_jax.text.tokens import sentence_offsets, split_sentences, tokenize
 from rnncore_jax.text.vectors import read_vectors
 from rnncore_jax.text.vocabulary import Vocabulary
-from segbot_jax import Config
 
 
 @pytest.mark.parametrize(
@@ -114,17 +113,45 @@ def test_a_missing_extra_names_its_install_command():
         require("no_such_module", "plots")
 
 
+class Lengths:
+    """A corpus of bare lengths. A shard is its own sizes and total."""
+
+    lengths = np.random.default_rng(0).integers(1, 50, 300)
+
+    def measure(self, group, bucket=None):
+        return {"rows": len(group), "longest": self.lengths[group].max(), "total": self.lengths[group].sum()}
+
+    def collate(self, group, sizes):
+        return group, sizes
+
+    def collate_shards(self, group, shards, sizes):
+        return [
+            np.array([[sizes["total"], self.lengths[group[shard]].sum(), sizes["rows"], len(shard)]])
+            for shard in shards
+        ]
+
+
 def test_an_epoch_has_every_example_once_and_no_batch_outgrows_its_shape():
-    examples = np.random.default_rng(0).integers(1, 50, 300).tolist()
-
-    def measure(group, bucket=None):
-        return {"rows": len(group), "longest": max(group), "total": sum(group)}
-
-    epochs = Epochs(examples, examples, measure, None, Config(batch_size=8, buckets=3))
-    plans = [epochs.plan(epoch) for epoch in range(40)]
+    epochs = Epochs(Lengths(), batch_size=8, buckets=3, seed=0)
+    plans = [list(epochs.batches(epoch)) for epoch in (*range(40), None)]
     assert len({tuple(sizes.values()) for plan in plans for _, sizes in plan}) == 3
     assert len(set(map(len, plans))) > 1  # Some batch did have to be split.
-    assert plans[0] == epochs.plan(0) != plans[1]
+    assert str(plans[0]) == str(list(epochs.batches(0)[:])) != str(plans[1])
     for plan in plans:
-        assert sorted(one for group, _ in plan for one in group) == sorted(examples)
-        assert all(need <= sizes[name] for group, sizes in plan for name, need in measure(group).items())
+        assert sorted(one for group, _ in plan for one in group) == list(range(300))
+        assert all(need <= sizes[name] for group, sizes in plan for name, need in Lengths().measure(group).items())
+
+
+def test_shards_hold_their_batch_in_one_shape_but_for_a_rare_larger_one():
+    corpus = Lengths()
+    corpus.lengths = np.where(np.arange(300) % 30 == 0, 100, 1)  # Seldom do four long ones meet in a batch.
+    epochs, rooms = Epochs(corpus, batch_size=12, buckets=1, seed=0), []
+    for group in (group for epoch in range(20) for group in epochs.plan(epoch)):
+        room, total, rows, count = epochs.batch(group, shards=3).T
+        assert (total.sum(), count.sum()) == (corpus.lengths[group.examples].sum(), len(group.examples))
+        assert (total <= room).all() and (count <= rows).all()
+        rooms.append(room[0])
+    assert np.mean(np.equal(rooms, min(rooms))) > 0.95
+    crowded = epochs.batch(Group(np.arange(0, 300, 30), bucket=0), shards=3)
+    assert (crowded[:, 0] >= crowded[:, 1]).all()
+    assert crowded[0, 0] > min(rooms)

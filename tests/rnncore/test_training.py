@@ -8,28 +8,37 @@ import pytest
 
 import amrnn_jax as amrnn
 import segbot_jax as segbot
-from experiments import generated
-from rnncore_jax.nn.weights import select
+from amrnn_jax.toy import facts
+from rnncore_jax.model.members import Member
+from rnncore_jax.nn.trees import select
 from rnncore_jax.train.devices import make_mesh, sharded_step
 from rnncore_jax.train.progress import Progress
-from rnncore_jax.train.step import init_state, train_step
-from segbot_jax import training
-from tests.support import SMALL, assert_close, case
+from rnncore_jax.train.step import Recipe, init_state, train_step
+from segbot_jax.toy import clauses
+from tests.support import SMALL, assert_close, case, stacked
 
-CLAUSES, FACTS = generated.clauses(40, 0), generated.facts(8, 0)
+CLAUSES, FACTS = clauses(40, 0), facts(8, 0)
 
 
 @pytest.mark.parametrize(("package", "train"), [(segbot, CLAUSES), (amrnn, FACTS)], ids=["segbot", "amrnn"])
-def test_a_member_equals_its_lone_run_beside_one_that_diverges(package, train, caplog, capsys):
+def test_a_member_equals_its_lone_run_beside_one_that_diverges(package, train, caplog, capsys, tmp_path):
     settings = SMALL | {"clip": 0.1, "learning_rate": 0.01, "dropout": 0.2, "l2": 1e-3}
     sweep = {"learning_rate": [0.03, 1e30, 0.01], "dropout": [0.0, 0.1, 0.2], "l2": [0.0, 0.0, 1e-3], "quiet": False}
-    together = package.fit(train, train[:8], **settings | sweep)
+    together = package.fit(train, train[:8], out=tmp_path, **settings | sweep)
     alone = package.fit(train, train[:8], seed=2, **settings)
     assert "member 1 diverged" in caplog.text
     assert "| diverged" in capsys.readouterr().err
-    assert [member.seed for member in together.members] == [0, 2]
-    assert together.members[1].epoch == alone.members[0].epoch
-    assert_close(together.member(1).params, alone.params, 1e-4)
+    assert together.members[2].epoch == alone.members[0].epoch
+    for model in (together, package.load(tmp_path), package.stack([together]), together.with_params(together.params)):
+        assert [(member.seed, member.diverged) for member in model.members] == [(0, False), (1, True), (2, False)]
+        assert model.members[1].score == -np.inf
+        assert_close(model.member(2).params.weights(), alone.params, 1e-4)
+        with pytest.raises(package.InputError, match="member 1 diverged in training; the others are 0, 2"):
+            model.member(1)
+    scores, without = together.evaluate(train[:8]), package.stack(map(together.member, (0, 2))).evaluate(train[:8])
+    assert scores["members"]["scores"].pop(1) is None
+    assert scores == without
+    assert [member.seed for member in package.new(train, init_from=together).members] == [0, 1]
 
 
 def test_a_nan_loss_stops_with_the_cause_and_leaves_the_folder_free(tmp_path):
@@ -40,22 +49,21 @@ def test_a_nan_loss_stops_with_the_cause_and_leaves_the_folder_free(tmp_path):
 
 def test_each_member_keeps_its_own_best_epoch_and_stops_alone():
     config = segbot.Config(members=2, patience=2)
-    progress, improved = Progress.start(config), []
+    progress, improved = Progress(Member.untrained(config)), []
     for scores in ([0.5, 0.1], [0.4, 0.2], [0.4, 0.3], [0.9, 0.3], [0.9, 0.2]):
         assert not progress.finished(config)
         progress.losses = [[1.0, 1.0]]
-        improved.append(progress.close_epoch(scores, [True, True], config).tolist())
+        improved.append(progress.close_epoch(scores, config.patience))
     assert improved == [[True, True], [False, True], [False, True], [False, False], [False, False]]
     assert progress.finished(config)
 
 
-def test_one_compilation_per_bucket_and_none_in_later_epochs(monkeypatch, caplog, tmp_path):
+def test_one_compilation_per_bucket_and_none_in_later_epochs(caplog, tmp_path):
     traces = []
-    monkeypatch.setattr(training, "loss", lambda *a, **k: traces.append(a[1].indices.shape) or segbot.loss(*a, **k))
-    close = Progress.close_epoch
-    monkeypatch.setattr(Progress, "close_epoch", lambda *a: logging.warning("epoch over") or close(*a))
+    hooks = {"loss": lambda *a: traces.append(a[1].indices.shape) or segbot.loss(*a)}
+    hooks["callback"] = lambda _: logging.warning("epoch over")
     with jax.log_compiles():
-        model = segbot.fit(CLAUSES, CLAUSES[:8], out=tmp_path, **SMALL | {"buckets": 2, "epochs": 4})
+        model = segbot.fit(CLAUSES, CLAUSES[:8], out=tmp_path, **SMALL | hooks | {"buckets": 2, "epochs": 4})
     before, *later = caplog.text.split("epoch over")
     assert len(traces) == len(set(traces)) == 2
     assert "Compiling" in before
@@ -68,8 +76,11 @@ def test_one_compilation_per_bucket_and_none_in_later_epochs(monkeypatch, caplog
 @pytest.mark.parametrize("platform", ["cuda", "tpu"])
 def test_the_step_and_prediction_lower_for_accelerators(package, platform):
     params, batch = case(package, members=2, precision="bfloat16", dropout=0.1)
-    state = jax.eval_shape(partial(init_state, config=params.config), jax.tree.map(lambda x: np.stack([x, x]), params))
-    step = sharded_step(package.loss, params.config, make_mesh(2))
+    recipe = Recipe(params.config, package.loss)
+    state, step = (
+        jax.eval_shape(partial(init_state, recipe), stacked(params, params)),
+        sharded_step(recipe, make_mesh(2)),
+    )
     predict = segbot.decode if package is segbot else amrnn.forward
     for exported in (
         jax.export.export(step, platforms=[platform])(state, batch),
@@ -93,9 +104,11 @@ def test_frozen_vectors_are_held_once_and_trained_ones_move(tmp_path):
     (tmp_path / "v.txt").write_text("pump 1 0\nbecause 0 1\nunseen 1 1\n")
     config, (batch, *_) = segbot.prepare(CLAUSES, segbot.Config(vectors=tmp_path / "v.txt", hashes=0, members=8))
     members = jax.eval_shape(jax.vmap(lambda key: segbot.init(key, config)), jax.random.split(jax.random.key(0), 8))
-    state = jax.eval_shape(partial(init_state, config=config), members)
+    state = jax.eval_shape(partial(init_state, Recipe(config, segbot.loss)), members)
     assert (
-        jax.tree.leaves(jax.eval_shape(partial(train_step, segbot.loss, config), state, batch)[0].params.embedding)
+        jax.tree.leaves(
+            jax.eval_shape(partial(train_step, Recipe(config, segbot.loss)), state, batch)[0].params.embedding
+        )
         == []
     )
     assert {(1, 0), (0, 1)} & set(map(tuple, batch.tokens.vectors))
@@ -117,6 +130,8 @@ def test_stacking_keeps_each_models_function_though_vocabularies_differ(segmente
     assert max(segment.disagreement for segment in both.segment(text)) > 0
     with pytest.raises(segbot.InputError, match="no member 2"):
         both.member(2)
+    with pytest.raises(segbot.InputError, match=r"no member 0\.5"):
+        both.member(0.5)
     with pytest.raises(segbot.InputError, match=r"model 1 has hidden 64, but model 0 8"):
         segbot.stack([segmenter, segbot.load()])
 
@@ -143,6 +158,12 @@ def test_init_from_starts_every_member_from_the_model_and_adds_new_words(reader)
         ({"preset": "best"}, "unknown preset"),
         ({"fine_tune": True}, "needs vectors or an encoder"),
         ({"vectors": "a", "encoder": "b"}, "not both"),
+        ({"learning_rate": [0.1, 0.2], "members": 1}, "members is 1, but the rates have 2 values"),
+        ({"vocabulary_size": 5}, "vocabulary_size is 5, but the examples give"),
+        ({"vector_size": 5}, "vector_size is 5, but the examples give 0"),
+        ({"own_vectors": True}, "own_vectors is True, but the examples give False"),
+        ({"pointer": len}, "one of tanh, selu, hazard, or a Pointer"),
+        ({"init_from": 3}, "init_from must be a Segmenter or its folder"),
         ({"tensorboard": True}, "need an out folder"),
     ],
 )

@@ -62,6 +62,7 @@ def test_refusals_name_the_file_the_line_and_the_cause(tmp_path, name, text, mes
         segbot.read(tmp_path / name)
 
 
+@pytest.mark.slow
 def test_every_real_corpus_file_is_read_or_refused_for_a_reason(data):
     labels = ("BeginSeg=Yes", "Seg=B-seg", "Seg=B-Seg", "Discourse=")
     for path in [*data.glob("disrpt*/*/*.conllu"), *data.glob("disrpt*/*/*.tok"), *data.glob("gum/dep/*")]:

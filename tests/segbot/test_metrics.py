@@ -6,7 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import segbot_jax as segbot
+from rnncore_jax.model.statistics import spread
 from segbot_jax import metrics
+from segbot_jax.toy import clauses
 from segbot_jax.windows import Cut
 
 
@@ -22,7 +24,8 @@ def test_pk_and_window_diff_equal_segevals(gold, data):
 def test_scores_by_hand():
     document = segbot.Document("", list("abcdefgh"), starts=[0, 2, 4, 6], sentences=[0, 4])
     cuts = [Cut(2, 0.95, 0), Cut(4, 0.95, 0), Cut(5, 0.55, 0), Cut(7, 0.55, 0), Cut(8, 0.95, 0)]
-    scores = metrics.summarize([document], [cuts], [[[0, 2, 4, 6]], [[0, 4]]], "f1")
+    scores = segbot.score([document], metrics.starts_of([cuts]))
+    scores |= {"calibration_error": metrics.calibration([document], [cuts]), "members": spread([1, None, 2 / 3])}
     expected = {
         "precision": 3 / 5,
         "recall": 3 / 4,
@@ -31,16 +34,33 @@ def test_scores_by_hand():
         "calibration_error": (0.15 + 1.1) / 5,
     }
     assert {name: scores[name] for name in expected} == pytest.approx(expected)
-    assert scores["members"]["scores"] == pytest.approx([1, 2 / 3])
+    assert scores["members"]["mean"] == pytest.approx(5 / 6)
     assert scores["members"]["deviation"] == pytest.approx(2**0.5 / 6)
     assert scores["baselines"] == pytest.approx({"sentence_starts": 2 / 3})
+
+
+def test_a_models_own_predictions_score_as_in_evaluate(segmenter):
+    documents = [*clauses(10, 3), segbot.Document("", list("abc"), [0, 1, 2])]
+    scores = segbot.score(documents, [[one.start for one in own] for own in segmenter.segment_many(documents)])
+    evaluated = segmenter.evaluate(documents)
+    assert scores.items() <= evaluated.items()
+    assert evaluated["members"]["scores"] == [scores["f1"]] != [1]
+
+
+@pytest.mark.parametrize(
+    ("predicted", "message"),
+    [([], "0 predictions for 1"), ([[0, 3]], "must rise"), ([[1, 0]], "must rise"), ([[0, 0.5]], "whole numbers")],
+)
+def test_bad_predictions(predicted, message):
+    with pytest.raises(segbot.InputError, match=message):
+        segbot.score([segbot.Document("", list("abc"))], predicted)
 
 
 def test_the_interval_resamples_documents():
     documents = [segbot.Document("", list("ab"), [0, 1])] * 100
     cuts = [[Cut(1, 1, 0), Cut(2, 1, 0)], [Cut(2, 1, 0)]] * 50
     share = [0.5 + sign * 1.96 * 0.05 for sign in (-1, 1)]
-    interval = metrics.summarize(documents, cuts, [metrics.starts_of(cuts)], "f1")["interval"]
+    interval = segbot.score(documents, metrics.starts_of(cuts))["interval"]
     assert interval == pytest.approx([2 * (1 + p) / (3 + p) for p in share], abs=0.005)
 
 

@@ -8,35 +8,41 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import segbot_jax as segbot
-from rnncore_jax.nn.weights import select
-from rnncore_jax.text.features import Featurizer, Table
-from rnncore_jax.text.packing import first_places, pack
-from segbot_jax import pointer
-from segbot_jax.batching import Example, collate, encode_corpus, examples, measure
+from rnncore_jax.data.featurizer import Featurizer
+from rnncore_jax.data.packing import first_slots, pack
+from rnncore_jax.data.table import Table
+from rnncore_jax.nn.trees import select
+from segbot_jax import candidates
+from segbot_jax.batching import Example, Examples, cut_into_examples
+from segbot_jax.corpus import encode_corpus
 from segbot_jax.decoding import decode_together
+from segbot_jax.pointer import hazard_logits
 from tests import oracles
 from tests.support import DOCUMENTS, EXACT, assert_close, case, random_params
 
 
 def words_of(params, batch, row):
-    return params.embedding.table[batch.tokens.ids[batch.indices[row, batch.mask[row]], 0]]
+    return params.embedding.table[batch.tokens.ids[batch.indices[row, batch.mask[row]]]].sum(1)
 
 
-@pytest.mark.parametrize("layers", [1, 2])
-def test_paper_preset_equals_the_equations(layers):
-    params, batch = case(segbot, "paper", layers=layers, l2=0.01)
+@pytest.mark.parametrize(("preset", "layers"), [("paper", 1), ("paper", 2), ("default", 2)])
+def test_a_preset_equals_its_equations(preset, layers):
+    params, batch = case(segbot, preset, layers=layers, l2=0.01)
     exact, found = oracles.float64(params), np.exp(segbot.log_probabilities(params, batch))
-    expected_loss = 0.01 / 2 * sum((leaf**2).sum() for leaf in jax.tree.leaves(exact))
+    losses = []
     for row, padded_ends in enumerate(batch.ends):
         ends, xs = padded_ends[padded_ends >= 0], words_of(exact, batch, row)
         distributions = oracles.segbot_distributions(exact, xs, [0, *(ends[:-1] + 1)])
         assert_close(found[row, : len(ends), : len(xs)], distributions)
-        expected_loss -= np.log(distributions[np.arange(len(ends)), ends]).sum()
-    assert_close(jax.jit(segbot.loss)(params, batch), expected_loss)
+        losses += list(-np.log(distributions[np.arange(len(ends)), ends]))
+    penalty = 0.01 / 2 * sum((leaf**2).sum() for leaf in jax.tree.leaves(exact))
+    assert_close(jax.jit(segbot.loss)(params, batch), (np.sum if preset == "paper" else np.mean)(losses) + penalty)
+    assert ((found > 0) == batch.candidates).all()
 
 
-def test_an_ensemble_decodes_greedily_on_its_mean_distribution():
-    params, batch = case(segbot, "paper")
+@pytest.mark.parametrize("preset", ["paper", "default"])
+def test_an_ensemble_decodes_greedily_on_its_mean_distribution(preset):
+    params, batch = case(segbot, preset)
     members = jax.tree.map(lambda *x: 3 * np.stack(x), params, random_params(segbot, params.config, 1))
     decoded = jax.device_get(jax.jit(decode_together)(members, batch))
     exact = [oracles.float64(select(members, i)) for i in range(2)]
@@ -54,14 +60,26 @@ def test_an_ensemble_decodes_greedily_on_its_mean_distribution():
 
 
 @pytest.mark.parametrize("preset", ["paper", "pytorch", "default"])
-def test_all_segmentations_sum_to_one(preset):
+def test_all_segmentations_sum_to_one_and_each_has_its_share(preset):
+    """The sum is too great if a step can see later gold ends, and too small if an impossible end gets any mass."""
     cuts = [inner for count in range(5) for inner in itertools.combinations(range(1, 5), count)]
     documents = [segbot.Document("", list("abcde"), [0, *inner], [0]) for inner in cuts]
+    documents.append(segbot.Document("", list("abcdeabc"), [0], [0]))  # So that the others have padding to leak into.
     config, (batch,) = segbot.prepare(documents, segbot.Config.preset(preset, **EXACT))
     log_p = np.asarray(segbot.log_probabilities(random_params(segbot, config), batch), float)
-    assert np.exp(np.sum(log_p, (1, 2), where=np.arange(5) == batch.ends[..., None])).sum() == pytest.approx(
-        1, abs=1e-5
-    )
+    each = np.exp(np.sum(log_p, (1, 2), where=np.asarray(batch.gold)))[batch.examples < len(cuts)]
+    assert each.sum() == pytest.approx(1, abs=1e-5)
+    assert len(each) == 16
+    assert each.min() > 1e-5
+
+
+def test_the_hazard_sums_to_one_before_any_softmax():
+    """The model's softmax would hide a wrong recursion by normalising it."""
+    u = np.random.default_rng(0).normal(2, 2, (3, 7)).astype("f")
+    mask = (np.arange(7) >= [[0], [2], [4]]) & (np.arange(7) < [[7], [6], [5]])
+    p = np.exp(hazard_logits(jax.numpy.asarray(u), jax.numpy.asarray(mask)))
+    assert_close(np.sum(p, 1, where=mask), np.ones(3))
+    assert_close(p[1, 2:6], oracles.hazard(u[1, 2:6].astype(float)))
 
 
 def test_pytorch_preset_reproduces_the_authors_model(data, tmp_path):
@@ -75,10 +93,9 @@ def test_pytorch_preset_reproduces_the_authors_model(data, tmp_path):
 
         def batch(ends, ids=one["ids"]):
             table = Table(np.arange(1, 31)[:, None], np.zeros((30, 0), "f"))
-            sizes = dict.fromkeys(["length", "segments", "distinct"], 32) | {"pair rows": 600}
-            return collate(
-                table, [Example(np.array(ids), ends)], sizes | {"rows": 1, "unit rows": 1, "segment rows": 1}
-            )
+            sizes = dict.fromkeys(["length", "segments", "distinct"], 32) | {"pairs": 600}
+            sizes |= {"rows": 1, "unit lines": 1, "segment lines": 1}
+            return Examples(table, [Example(np.array(ids), ends)]).collate(np.arange(1), sizes)
 
         params = select(imported.params, 0)
         found = np.exp(segbot.log_probabilities(params, batch(one["greedy_ends"])))[0]
@@ -88,22 +105,24 @@ def test_pytorch_preset_reproduces_the_authors_model(data, tmp_path):
 
 def test_padding_and_empty_rows_change_neither_loss_nor_gradient():
     params, _ = case(segbot, "pytorch", normalize_inputs=True, pointer="hazard")
-    featurizer = Featurizer.build([one.units for one in DOCUMENTS], params.config)
-    corpus = encode_corpus(DOCUMENTS, featurizer, params.config)
-    group, gradient = examples(corpus, 128), jax.jit(jax.value_and_grad(segbot.loss))
-    tight = measure(corpus.table, group)
-    batch, roomy = (
-        collate(corpus.table, group, {name: size + more for name, size in tight.items()}) for more in (0, 5)
+    corpus = encode_corpus(DOCUMENTS, Featurizer.build([one.units for one in DOCUMENTS]), params.config)
+    examples, gradient = (
+        Examples(corpus.table, cut_into_examples(corpus, 128)),
+        jax.jit(jax.value_and_grad(segbot.loss)),
     )
+    group = np.arange(len(DOCUMENTS))
+    tight = examples.measure(group)
+    batch, roomy = (examples.collate(group, {name: size + more for name, size in tight.items()}) for more in (0, 5))
     assert len(batch.mask) > len(batch.units.row)
     assert_close(gradient(params, roomy), gradient(params, batch))
-    nothing = collate(corpus.table, [Example(group[0].rows[:0])], tight)
-    assert_close(gradient(params, nothing), jax.tree.map(np.zeros_like, gradient(params, batch)))
+    assert_close(
+        gradient(params, examples.collate(group[:0], tight)), jax.tree.map(np.zeros_like, gradient(params, batch))
+    )
 
 
 @given(st.lists(st.integers(0, 9), min_size=1, max_size=40))
 def test_packing_puts_every_row_whole_on_one_line_after_a_gap(lengths):
-    lines = pack(lengths, 9, first_places(lengths, 9)[1], len(lengths))
+    lines = pack(lengths, 9, first_slots(lengths, 9)[1], len(lengths))
     assert lines.mask.sum() == sum(lengths)
     for row, (first, length) in enumerate(zip(lines.first, lengths)):
         line, gap = divmod(first - 1, 10)
@@ -114,12 +133,11 @@ def test_packing_puts_every_row_whole_on_one_line_after_a_gap(lengths):
 def test_a_pointer_in_parts_equals_the_whole(monkeypatch):
     params, batch = case(segbot)
     whole = jax.jit(jax.value_and_grad(segbot.loss))(params, batch)
-    monkeypatch.setattr(pointer, "_ELEMENTS", 7 * 5)
-    in_parts = jax.jit(jax.value_and_grad(segbot.loss)).trace(
-        params.replace(config=params.config.replace(seed=1)), batch
-    )
+    monkeypatch.setattr(candidates, "_ELEMENTS", 7 * 5)
+    retraced = params.replace(config=params.config.replace(unroll=3))
+    in_parts = jax.jit(jax.value_and_grad(segbot.loss)).trace(retraced, batch)
     assert "remat" in str(in_parts.jaxpr) or "checkpoint" in str(in_parts.jaxpr)
-    found = in_parts.lower().compile()(params.replace(config=params.config.replace(seed=1)), batch)
+    found = in_parts.lower().compile()(retraced, batch)
     assert_close(jax.tree.leaves(found), jax.tree.leaves(whole))
 
 

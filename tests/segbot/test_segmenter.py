@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 import segbot_jax as segbot
 from experiments.bundled_model import raw_text_f1
 from experiments.corpora import gum_files
-from segbot_jax.batching import encode_corpus, examples
+from segbot_jax.batching import cut_into_examples
+from segbot_jax.corpus import encode_corpus
 from segbot_jax.segmenter import BUNDLED
 from segbot_jax.topics import sentence_vectors
 from tests.support import SMALL
@@ -43,6 +44,7 @@ def test_the_bundled_model_cuts_clauses_whatever_the_quotes(bundled):
     assert sum(path.stat().st_size for path in BUNDLED.iterdir()) < 8_000_000
 
 
+@pytest.mark.slow
 def test_the_bundled_model_keeps_its_scores(bundled, data):
     files = gum_files("test", data)
     f1 = bundled.evaluate(segbot.read(files))["f1"]
@@ -101,7 +103,7 @@ def test_the_maximum_always_holds_and_the_minimum_wherever_it_can(segmenter, cou
 
 def test_long_documents_are_trained_on_in_windows_cut_at_gold_boundaries(segmenter):
     document = segbot.Document("", ["a"] * 30, [0, 3, 7, 10, 25], [0])
-    found = examples(encode_corpus([document], segmenter.featurizer, segmenter.config), window=8)
+    found = cut_into_examples(encode_corpus([document], segmenter.featurizer, segmenter.config), window=8)
     assert [(len(one.rows), one.ends) for one in found] == [(7, [2, 6]), (3, [2]), (8, [7]), (5, [4])]
 
 
@@ -162,3 +164,13 @@ def test_bad_arguments(segmenter):
         segmenter.segment(b"abc")
     with pytest.raises(segbot.InputError, match="starts must rise"):
         segbot.Document("", ["a", "b"], [0, 2])
+    with pytest.raises(segbot.InputError, match="level must be edu or topic"):
+        segbot.Document("", ["a"], level="word")
+
+
+@pytest.mark.parametrize("field", ["starts", "sentences"])
+@pytest.mark.parametrize("value", [[0, 1.5], np.array([0.2, 2.9]), [False, True], [0, float("nan")], [0, None], 1])
+def test_an_index_is_never_rounded(field, value):
+    with pytest.raises(segbot.InputError, match=f"mine: {field} must be a list of whole numbers"):
+        segbot.Document("mine", list("abc"), **{field: value})
+    assert getattr(segbot.Document("mine", list("abc"), **{field: np.array([0.0, 2.0])}), field) == (0, 2)

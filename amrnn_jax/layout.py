@@ -1,0 +1,112 @@
+"""A batch: each story once with all its questions, whose texts are packed into lines."""
+
+from typing import NamedTuple, Self
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int
+
+from rnncore_jax.errors import InputError
+from rnncore_jax.nn.arrays import AnyArray, Coordinates, check_mask, is_traced
+from rnncore_jax.nn.embedding import Tokens
+from rnncore_jax.nn.lines import Lines
+from rnncore_jax.nn.shards import ONE_SHARD
+
+
+class Batch(NamedTuple):
+    """You may read `story_mask`, `choice_mask`, `right` and `examples`, and `_replace` the first three."""
+
+    tokens: Tokens
+    story: Int[AnyArray, "stories words"]  # Into `tokens`.
+    story_mask: Bool[AnyArray, "stories words"]
+    sentence_ends: Bool[AnyArray, "stories words"]
+    texts: Int[AnyArray, "lines length"]  # Into `tokens`: the questions and choices.
+    text_lines: Lines  # Its rows are [stories, questions, texts]: a question, then each of its choices.
+    choice_mask: Bool[AnyArray, "stories questions choices"]
+    right: Bool[AnyArray, "stories questions choices"]
+    evidence: Float[AnyArray, "stories questions choices features"]
+    examples: Int[AnyArray, "stories questions"]  # Each question's index among those given, or -1 for none.
+    shards: Int[AnyArray, "shards"] = ONE_SHARD
+    unsharded: Coordinates = ()  # In a shard: each story's row in the whole batch.
+
+    @classmethod
+    def of(
+        cls,
+        story: tuple[AnyArray, AnyArray],
+        question: tuple[AnyArray, AnyArray],
+        choices: tuple[AnyArray, AnyArray],
+        right: AnyArray | None = None,
+        sentence_ends: AnyArray | None = None,
+    ) -> Self:
+        """A batch of plain arrays, with one question on each story. It works under `jit`.
+
+        Each text is a pair of vectors and their mask: [batch, words, width] and [batch, words], with an axis of choices
+        after the first for `choices`. A choice with no words is absent. `right` is an index per row, or a mask of the
+        choices. Without `sentence_ends`, a mask like the story's, each story is one sentence.
+        """
+        (story_vectors, story_mask), (asked, asked_mask) = _text("story", story, 3), _text("question", question, 3)
+        offered, offered_mask = _text("choices", choices, 4)
+        rows, _, width = story_vectors.shape
+        if {(len(x), x.shape[-1]) for x in (asked, offered)} != {(rows, width)}:
+            raise InputError(f"the question and choices must have the story's {rows} rows and width {width}")
+        vectors, mask = _joined(asked, offered, word_axis=-2), _joined(asked_mask, offered_mask, word_axis=-1)
+        lines = Lines.one_per_row(mask.reshape(-1, mask.shape[-1]))
+        indices = story_mask.size + np.arange(mask.size).reshape(-1, mask.shape[-1])
+        choice_mask = offered_mask[..., 0]
+        return cls(
+            tokens=Tokens.of(jnp.concatenate([story_vectors.reshape(-1, width), vectors.reshape(-1, width)])),
+            story=np.arange(story_mask.size, dtype=np.int32).reshape(story_mask.shape),
+            story_mask=story_mask,
+            sentence_ends=_sentence_ends(sentence_ends, story_mask),
+            texts=lines.pack(indices),
+            text_lines=lines._replace(first=lines.first.reshape(rows, 1, -1), last=lines.last.reshape(rows, 1, -1)),
+            choice_mask=choice_mask[:, None],
+            right=_right(right, choice_mask)[:, None],
+            evidence=np.zeros((rows, 1, choice_mask.shape[1], 0), np.float32),
+            examples=np.arange(rows, dtype=np.int32)[:, None],
+        )
+
+    def attended(self, attention: str) -> Bool[AnyArray, "stories words"]:
+        """The words that a hop may read."""
+        return self.story_mask if attention == "word" else self.story_mask & self.sentence_ends
+
+
+def _text(name: str, pair: tuple[AnyArray, AnyArray], axes: int) -> tuple[Array, AnyArray]:
+    """The vectors, with zeros for padding, and their mask."""
+    if not isinstance(pair, tuple | list) or len(pair) != 2 or np.ndim(pair[0]) != axes:
+        raise InputError(f"{name} must be a pair of vectors with {axes} axes, and their mask")
+    mask = check_mask(f"the mask of the {name}", pair[1], np.shape(pair[0])[:-1])
+    return jnp.where(mask[..., None], jnp.asarray(pair[0]), 0), mask
+
+
+def _joined(question: AnyArray, choices: AnyArray, word_axis: int) -> Array:
+    """The question before its choices, padded to the same number of words."""
+    words = max(question.shape[word_axis], choices.shape[word_axis])
+
+    def padded(x: AnyArray) -> Array:
+        widths = [(0, 0)] * x.ndim
+        widths[word_axis] = (0, words - x.shape[word_axis])
+        return jnp.pad(x, widths)
+
+    return jnp.concatenate([padded(question[:, None]), padded(choices)], axis=1)
+
+
+def _sentence_ends(given: AnyArray | None, story_mask: AnyArray) -> Bool[AnyArray, "batch words"]:
+    if given is None:
+        return story_mask & ~jnp.pad(story_mask[:, 1:], ((0, 0), (0, 1)))
+    if np.shape(given) != story_mask.shape:
+        raise InputError(f"sentence_ends must have shape {story_mask.shape}, not {np.shape(given)}")
+    return jnp.asarray(given, bool)
+
+
+def _right(given: AnyArray | None, choice_mask: AnyArray) -> Bool[AnyArray, "batch choices"]:
+    if given is None:
+        return np.zeros(choice_mask.shape, bool)
+    right = jnp.asarray(given) if is_traced(given) else np.asarray(given)
+    if right.shape == choice_mask.shape[:1] and jnp.issubdtype(right.dtype, jnp.integer):
+        right = right[:, None] == np.arange(choice_mask.shape[1])
+    if right.shape != choice_mask.shape or right.dtype != bool:
+        raise InputError(f"right must be an index per row, or a mask of shape {choice_mask.shape}")
+    if not is_traced(right, choice_mask) and (wrong := choice_mask.any(1) != (right & choice_mask).any(1)).any():
+        raise InputError(f"row {np.argmax(wrong)}: right names none of its choices")
+    return right

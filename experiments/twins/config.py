@@ -1,0 +1,31 @@
+"""What the twins read of a config. `experiments.bridge.twin_config` makes it."""
+
+from typing import TypedDict
+
+
+class Config(TypedDict):
+    hidden: int
+    layers: int
+    reset: str
+    vocabulary_size: int
+    hashes: int
+    learned_size: int
+    input_size: int
+    dropout: float
+    word_dropout: float
+    l2: float
+    learning_rate: float
+    clip: float
+    average: float
+    members: int
+    # SegBot's.
+    decoder: str
+    pointer: str
+    normalize_inputs: bool
+    loss: str
+    # AMRNN's.
+    hops: int
+    attention: str
+    normalization: str
+    evidence: bool
+    evidence_size: int

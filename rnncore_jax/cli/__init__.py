@@ -1,0 +1,1 @@
+"""What the two commands share: flags, terminal and HTML output, and process set-up."""

@@ -1,0 +1,63 @@
+"""An argument parser, and a flag for each setting of a config."""
+
+import argparse
+import dataclasses
+from collections.abc import Iterable
+from functools import partial
+from typing import NoReturn
+
+from rnncore_jax.model.config import Settings
+from rnncore_jax.model.fields import Field, PerMember, choices, part_type
+from rnncore_jax.text.display import one_line
+
+Arguments = argparse.Namespace
+
+
+class Parser(argparse.ArgumentParser):
+    def __init__(self, prog: str, description: str, **_styling: object) -> None:
+        """Python 3.14 hands a subcommand its parent's colour setting, which is the default here."""
+        formatter = partial(argparse.HelpFormatter, max_help_position=34, width=104)
+        # Abbreviations are off, since each would be a promise that no later flag begins the same way.
+        super().__init__(prog, description=description, allow_abbrev=False, formatter_class=formatter)
+
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"{self.prog}: {one_line(message)} (see {self.prog} --help)\n")
+
+
+def add_input_format(parser: Parser, formats: Iterable[str]) -> None:
+    names = list(formats)
+    parser.add_argument("--input-format", choices=names, metavar="NAME", help=f"if not detected: {' '.join(names)}")
+
+
+def add_import_flags(parser: Parser, presets: Iterable[str]) -> None:
+    words = "a word a line, JSON from word to id, or the exported model's folder"
+    parser.add_argument("weights", metavar="WEIGHTS", help="a state dict: .safetensors or .pt")
+    parser.add_argument("--vocab", required=True, metavar="PATH", help=words)
+    parser.add_argument("--out", required=True, metavar="DIR", help="a new folder")
+    parser.add_argument("--preset", choices=list(presets), help="if the state dict does not say")
+
+
+def add_settings(parser: Parser, config: type[Settings]) -> None:
+    """A flag per field. Only those that are given reach `fit`, so they override the preset."""
+    groups = {name: parser.add_argument_group(name) for name in ("model", "input", "training", "speed", "output")}
+    for field in dataclasses.fields(config):
+        only_in_python = part_type(field) and not choices(field)
+        if field.metadata["group"] in groups and not only_in_python:
+            _add_flag(groups[field.metadata["group"]], field)
+
+
+def _add_flag(group: argparse._ArgumentGroup, field: Field) -> None:
+    text = field.metadata["help"] + ("" if field.default is None or field.type is bool else f" ({field.default})")
+    add = partial(group.add_argument, f"--{field.name.replace('_', '-')}", default=argparse.SUPPRESS, help=text)
+    if field.type is bool:
+        add(action=argparse.BooleanOptionalAction if field.default else "store_true")
+    elif choices(field):
+        add(choices=choices(field))
+    elif field.type == PerMember:
+        add(type=float, nargs="+", metavar="X")
+    elif field.type is float:
+        add(type=float, metavar="X")
+    elif field.type is int:
+        add(type=int, metavar="N")
+    else:
+        add(metavar="FILE" if field.name == "vectors" else "NAME")

@@ -1,0 +1,1 @@
+"""From words to batches: the featurizer, length buckets, packing and shards."""

@@ -1,0 +1,70 @@
+"""A corpus's tokens on the host, from which each batch takes those that it uses."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float, Int
+
+from rnncore_jax.nn.embedding import Pieces, Tokens
+from rnncore_jax.text.encoder import Encoder
+from rnncore_jax.text.shapes import Sizes, end_to_end, split_like
+
+Rows = Int[np.ndarray, "words"]  # A text, as rows of a table.
+
+
+class Chunks(NamedTuple):
+    """The corpus as the input of an encoder that is being fine-tuned. See `Encoder.chunks`."""
+
+    encoder: Encoder
+    pieces: list[list[int]]
+    slots: Int[np.ndarray, "rows 3"]
+
+    def gather(self, rows: Rows, sizes: Sizes, whole: Rows | None) -> Pieces:
+        chosen, chunk = np.unique(self.slots[rows, 0], return_inverse=True)
+        vectors, mask = self.encoder.inputs([self.pieces[i] for i in chosen], sizes["chunks"], sizes["pieces"])
+        pieces = Pieces(vectors, mask, (chunk[:, None] * mask.shape[1] + self.slots[rows, 1:]).astype(np.int32))
+        if whole is None:
+            return pieces
+        return pieces._replace(unsharded=(_index_in(np.unique(self.slots[whole, 0]), np.resize(chosen, len(mask))),))
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    """A row per distinct word, or per occurrence where vectors depend on context."""
+
+    ids: Int[np.ndarray, "rows features"]
+    vectors: Float[np.ndarray, "rows width"]
+    chunks: Chunks | None = None
+
+    def measure(self, sequences: Sequence[Rows], at_least: int = 1) -> Sizes:
+        rows = distinct(sequences)
+        sizes = {"distinct": max(len(rows), at_least)}
+        if self.chunks is None:
+            return sizes
+        used = np.unique(self.chunks.slots[rows, 0])
+        return sizes | {"chunks": len(used), "pieces": max(len(self.chunks.pieces[chunk]) for chunk in used)}
+
+    def gather(self, sequences: Sequence[Rows], sizes: Sizes, whole: Rows | None = None) -> tuple[Tokens, list[Rows]]:
+        """The distinct tokens of some sequences, and each sequence as indices into them.
+
+        For a shard, `whole` is the distinct rows of the whole batch.
+        """
+        used, indices = np.unique(end_to_end(sequences), return_inverse=True)
+        rows = np.resize(used, sizes["distinct"])
+        tokens = Tokens(
+            ids=self.ids[rows],
+            vectors=self.vectors[rows],
+            pieces=self.chunks and self.chunks.gather(rows, sizes, whole),
+            unsharded=() if whole is None else (_index_in(whole, rows),),
+        )
+        return tokens, split_like(indices, sequences)
+
+
+def distinct(sequences: Sequence[Rows]) -> Rows:
+    return np.unique(end_to_end(sequences))
+
+
+def _index_in(ordered: np.ndarray, values: np.ndarray) -> np.ndarray:
+    return np.searchsorted(ordered, values).astype(np.int32)

@@ -1,0 +1,171 @@
+"""The settings that both models have. Each one is a keyword of `fit` and a flag of `train`."""
+
+import copy
+import dataclasses
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import PurePath
+from typing import ClassVar, Literal, Self
+
+from rnncore_jax.data.featurizer import Featurizer
+from rnncore_jax.errors import InputError
+from rnncore_jax.model.fields import PerMember, Value, checked, setting
+from rnncore_jax.model.parts import Part
+from rnncore_jax.nn.recurrence import Scan
+
+SWEEPS = ("learning_rate", "l2", "dropout")  # The rates that may have one value per member.
+ARCHITECTURE = ("model", "input", "data")  # The groups of settings that a trained model cannot change.
+_FILES = ("vectors", "encoder")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    hidden: int = setting(64, "model", "state size of each GRU direction", 1, 2**14)
+    layers: int = setting(1, "model", "stacked GRU layers", 1, 65)
+    reset: Literal["before", "after"] = setting("after", "model", "reset gate and recurrent product")
+
+    embedding_size: int = setting(64, "input", "width of the learned embeddings", 1, 2**14)
+    hashes: int = setting(4096, "input", "rows for hashed affixes and shapes; 0 for none", 0, 2**24)
+    vectors: str | None = setting(None, "input", "GloVe, word2vec text or fastText file")
+    encoder: str | None = setting(None, "input", "BERT-family model: hub name or folder")
+    encoder_layers: int = setting(0, "input", "run only its lowest N layers; 0 for all")
+    fine_tune: bool = setting(False, "input", "train the vectors or the encoder too")
+
+    epochs: int = setting(30, "training", "most passes over the data", 1)
+    patience: int = setting(5, "training", "epochs without a better dev score", 1)
+    batch_size: int = setting(64, "training", "sequences or stories a step", 1)
+    buckets: int = setting(1, "training", "length buckets, each compiled once", 1)
+    learning_rate: PerMember = setting(6e-3, "training", "Adam's; one value, or one per member", 1e-12, math.inf)
+    encoder_learning_rate: float = setting(3e-5, "training", "for a fine-tuned encoder", 0, math.inf)
+    schedule: Literal["constant", "cosine"] = setting("constant", "training", "cosine reaches 0 at the last epoch")
+    warmup: int = setting(0, "training", "steps over which the rate rises from 0")
+    weight_decay: float = setting(0.0, "training", "decoupled, as in AdamW", 0, math.inf)
+    l2: PerMember = setting(0.0, "training", "L2 strength; one, or one per member", 0, math.inf)
+    dropout: PerMember = setting(0.4, "training", "one rate, or one per member", 0, 1)
+    word_dropout: float = setting(0.3, "training", "share of words shown as unknown", 0, 1)
+    clip: float = setting(5.0, "training", "largest gradient norm", 1e-12, math.inf)
+    average: float = setting(0.99, "training", "decay of the weight average; 0 for none", 0, 1)
+    members: int = setting(1, "training", "models trained in one step", 1, 2**12)
+    seed: int = setting(0, "training", "member i uses seed + i", 0, 2**31 - 2**12)
+    data_seed: int = setting(0, "training", "seed of the batch order")
+
+    precision: Literal["float32", "bfloat16"] = setting("float32", "speed", "of the computation")
+    recurrence: Literal["auto", "split", "fused", "plain"] = setting("auto", "speed", "layout of the scan")
+    unroll: int = setting(4, "speed", "steps per iteration of the fused layout", 1, 257)
+
+    checkpoint_seconds: float = setting(30.0, "output", "least time between checkpoints", 0, math.inf)
+    tensorboard: bool = setting(False, "output", "write TensorBoard logs to OUT/tensorboard")
+    profile: bool = setting(False, "output", "write a JAX trace to OUT/profile")
+    quiet: bool = setting(False, "output", "show no progress")
+
+    vocabulary_size: int = setting(1, "data", "words, the unknown one included", 1)
+    vector_size: int = setting(0, "data", "width of the frozen vectors")
+    own_vectors: bool = setting(False, "data", "whether the user supplies them")
+    split_hyphens: bool | None = setting(None, "data", "whether hyphens are tokens; None to follow the corpus")
+
+    presets: ClassVar[Mapping[str, Mapping[str, object]]]
+    featurizer: ClassVar[Featurizer | None] = None  # Set on one config by `with_featurizer`. It is not a setting.
+
+    def __post_init__(self) -> None:
+        for field in dataclasses.fields(self):
+            object.__setattr__(self, field.name, checked(field, getattr(self, field.name)))
+        if self.vectors and self.encoder:
+            raise InputError("give vectors or encoder, not both")
+        if self.fine_tune and not (self.vectors or self.encoder):
+            raise InputError("fine_tune needs vectors or an encoder to tune")
+        for name in SWEEPS:
+            values = getattr(self, name)
+            if isinstance(values, tuple) and self.members == 1:
+                object.__setattr__(self, "members", len(values))
+            if isinstance(values, tuple) and len(values) != self.members:
+                raise InputError(f"{name} has {len(values)} values for {self.members} members")
+
+    @classmethod
+    def preset(cls, name: str, **settings: object) -> Self:
+        """A preset, with any settings changed. docs/models.md compares them."""
+        if name not in cls.presets:
+            raise InputError(f"unknown preset {name!r}; choose from {', '.join(cls.presets)}")
+        return cls().replace(**{**cls.presets[name], **settings})
+
+    def replace(self, **changes: object) -> Self:
+        """A copy with some settings changed. It keeps the featurizer, unless its source changes."""
+        known = [field.name for field in dataclasses.fields(self)]
+        if unknown := sorted(set(changes) - set(known)):
+            raise InputError(f"unknown setting {unknown[0]!r}; the settings are {', '.join(known)}")
+        changed = dataclasses.replace(self, **changes)  # type: ignore[arg-type]
+        same_source = all(getattr(changed, name) == getattr(self, name) for name in (*_FILES, "encoder_layers"))
+        return changed.with_featurizer(self.featurizer if same_source else None)
+
+    def with_featurizer(self, featurizer: Featurizer | None) -> Self:
+        """A copy that knows which words its `vocabulary_size` counts, so that `prepare` numbers them alike."""
+        attached = copy.copy(self)
+        object.__setattr__(attached, "featurizer", featurizer)
+        return attached
+
+    def completed(self) -> Self:
+        """With a value for each setting that was left to a corpus, where there was no corpus to learn it from."""
+        return self.replace(split_hyphens=bool(self.split_hyphens))
+
+    def as_first_released(self) -> Self:
+        """With the behaviour that folders and runs had before a setting existed to choose another."""
+        return self
+
+    def group(self, *names: str) -> dict[str, object]:
+        """The settings under these headings of `--help`, or all of them."""
+        fields = [field for field in dataclasses.fields(self) if not names or field.metadata["group"] in names]
+        return {field.name: getattr(self, field.name) for field in fields}
+
+    def as_json(self, *groups: str) -> dict[str, object]:
+        """`group`, with a signature in place of each part of the user's own, and no folder in a file's name."""
+        settings = self.group(*groups)
+        if settings.get("vectors"):
+            settings["vectors"] = PurePath(str(self.vectors)).name
+        return {name: x.signature(self.part_width) if isinstance(x, Part) else x for name, x in settings.items()}
+
+    @property
+    def architecture(self) -> dict[str, object]:
+        """What two models must share to be members of one ensemble. Where a file lay is no part of it."""
+        return self.group(*ARCHITECTURE) | {name: bool(getattr(self, name)) for name in _FILES}
+
+    @cached_property
+    def program(self) -> tuple[object, ...]:
+        """The settings that a compiled function of the weights depends on, but for `dropout` and `l2`."""
+        return (*self.architecture.values(), *self.group("speed").values(), self.word_dropout)
+
+    def rate(self, name: str, member: int = 0) -> float:
+        """One member's value of a setting that can be swept."""
+        value = getattr(self, name)
+        return value[member] if isinstance(value, tuple) else value
+
+    @property
+    def learned_size(self) -> int:
+        """Beside pretrained vectors, a learned embedding is there only for the hashed features."""
+        return self.embedding_size if self.hashes or not self.vector_size else 0
+
+    @property
+    def input_size(self) -> int:
+        return self.vector_size + self.learned_size
+
+    @property
+    def part_width(self) -> int:
+        """Of the vectors that a part of the user's own is given."""
+        return 2 * self.hidden
+
+    @property
+    def scan(self) -> Scan:
+        return Scan(self.recurrence, self.unroll)
+
+    @property
+    def train_vectors(self) -> bool:
+        return self.fine_tune and self.vectors is not None
+
+    @property
+    def train_encoder(self) -> bool:
+        return self.fine_tune and self.encoder is not None
+
+
+def inherited(name: str, default: Value) -> Value:
+    """One of the shared settings with another default."""
+    return dataclasses.field(default=default, metadata=Settings.__dataclass_fields__[name].metadata)

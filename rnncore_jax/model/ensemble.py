@@ -1,0 +1,180 @@
+"""What a Segmenter and a Reader share: an ensemble of one or more members that can be saved, split and stacked."""
+
+import dataclasses
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import ClassVar, Generic, Never, Self, TypeVar, cast
+
+import jax
+import numpy as np
+
+from rnncore_jax.data.featurizer import Featurizer
+from rnncore_jax.errors import InputError
+from rnncore_jax.model.config import SWEEPS, Settings
+from rnncore_jax.model.folder import Contents, read_folder, write_folder
+from rnncore_jax.model.members import Member
+from rnncore_jax.model.params import LOSS_RATES, Config, ModelParams
+from rnncore_jax.model.parts import Part, as_signature, same_setting
+from rnncore_jax.model.stacking import stack_weights
+from rnncore_jax.model.statistics import Scores
+from rnncore_jax.model.storage import visible_files
+from rnncore_jax.model.weights import starting_weights, with_encoder
+from rnncore_jax.nn.trees import from_named, named, select
+
+Params = TypeVar("Params", bound=ModelParams[Settings], covariant=True)
+Folder = str | os.PathLike[str]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Model(Generic[Config, Params]):
+    """`params` always has a leading member axis. `members` tells how each was trained, and its dev score."""
+
+    params: Params
+    featurizer: Featurizer
+    members: tuple[Member, ...]
+
+    kind: ClassVar[str]
+    config_type: ClassVar[type[Settings]]
+    init: ClassVar[Callable[..., ModelParams[Settings]]]
+
+    def __repr__(self) -> str:
+        size = sum(leaf[0].size for leaf in jax.tree.leaves(self.params.weights()))
+        return f"{type(self).__name__}(members={len(self.members)}, weights_per_member={size:,})"
+
+    @cached_property
+    def config(self) -> Config:
+        return cast(Config, self.params.config.with_featurizer(self.featurizer))
+
+    @property
+    def usable(self) -> list[int]:
+        """The members that predict: all but those that diverged."""
+        return [index for index, member in enumerate(self.members) if not member.diverged]
+
+    @cached_property
+    def predictors(self) -> Params:
+        """Their weights, on the device."""
+        whole = len(self.usable) == len(self.members)
+        return (self.params if whole else select(self.params, self.usable)).for_prediction()
+
+    @classmethod
+    def of(cls, params: ModelParams[Settings], featurizer: Featurizer, members: Iterable[Member]) -> Self:
+        """A model whose config and rates agree with its members."""
+        members = tuple(map(dataclasses.replace, members))
+        rates = {name: [getattr(member, name) for member in members] for name in SWEEPS}
+        if None in rates["learning_rate"]:
+            rates["learning_rate"] = [params.config.rate("learning_rate")]
+        swept = {name for name, values in rates.items() if len(set(values)) > 1}
+        settings = {name: values if name in swept else values[0] for name, values in rates.items()}
+        config = params.config.replace(members=len(members), seed=members[0].seed, **settings)
+        config = config.completed().with_featurizer(None)
+        # One member of a sweep keeps its rates as leaves, so that its tree matches the other members'.
+        leaves = {name: np.array(rates[name]) for name in LOSS_RATES if name in swept or name in (params.rates or ())}
+        return cls(cast(Params, params.replace(config=config).with_rates(**leaves)), featurizer, members)
+
+    @classmethod
+    def untrained(cls, config: Settings, featurizer: Featurizer, start: ModelParams[Settings] | None = None) -> Self:
+        """Fresh members, or copies of those in `start`."""
+        params = starting_weights(lambda key: cls.init(key, config), config, featurizer, start)
+        return cls.of(params, featurizer, Member.untrained(config))
+
+    @classmethod
+    def load(cls, folder: Folder, **parts: Part | None) -> Self:
+        """Open a model folder. No code in it is run, so a part of the user's own has to be given again."""
+        kind, settings, weights, featurizer, members = read_folder(Path(folder))
+        if kind != cls.kind:
+            raise InputError(f"{folder}: holds a model of kind {kind!r}, not {cls.kind!r}")
+        try:
+            config = _saved_config(cls.config_type, settings, {name: part for name, part in parts.items() if part})
+        except InputError as error:
+            raise InputError(f"{folder}: {error}") from error
+        like = jax.eval_shape(lambda: with_encoder(cls.init(jax.random.key(0), config), featurizer))
+        expected = {name: (len(members), *leaf.shape) for name, leaf in named(like).items()}
+        found = {name: array.shape for name, array in weights.items()}
+        if found != expected or len(featurizer.vocabulary.words) != config.vocabulary_size:
+            cause = " and ".join(["model.json", *(f"this {name}" for name, part in parts.items() if part)])
+            raise InputError(f"{folder}: the weights do not match {cause}")
+        return cls.of(from_named(like, weights), featurizer, members)
+
+    def save(self, folder: Folder) -> None:
+        """Write a folder that stands alone. It must be new or empty."""
+        if files := visible_files(Path(folder)):
+            raise InputError(f"{folder}: already holds {files[0]}; choose a new or empty folder")
+        write_folder(Path(folder), self.contents())
+
+    def contents(self) -> Contents:
+        return Contents(self.kind, self.config.as_json(), named(self.params.weights()), self.featurizer, self.members)
+
+    def evaluate(self, examples: Iterable[Never]) -> Scores:
+        """Each model scores its own kind of example."""
+        raise NotImplementedError
+
+    def with_params(self, params: ModelParams[Settings]) -> Self:
+        """The same model with other weights, shaped as `self.params` is. It forgets its members' epochs and scores."""
+        if not isinstance(params, type(self.params)):
+            raise InputError(f"with_params takes a tree like the model's params, not {type(params).__name__}")
+        for name, value in params.config.completed().architecture.items():
+            if value != self.config.architecture[name]:
+                raise InputError(f"the params are for {name} {value}, not the model's {self.config.architecture[name]}")
+        own = named(self.params.weights())
+        given = {name: np.array(leaf, np.float32) for name, leaf in named(params.weights()).items()}
+        for name in sorted(own.keys() | given.keys()):
+            shape, expected = (leaves[name].shape if name in leaves else "missing" for leaves in (given, own))
+            if shape != expected:
+                raise InputError(f"{name} is {shape}, but in model.params, with the member axis, it is {expected}")
+            if not np.isfinite(given[name][self.usable]).all():
+                raise InputError(f"{name} holds a value that is not finite")
+        members = [
+            one if one.diverged else Member(one.seed, one.learning_rate, one.l2, one.dropout) for one in self.members
+        ]
+        return self.of(from_named(self.params, named(self.params) | given), self.featurizer, members)
+
+    def member(self, index: int) -> Self:
+        """One member as a model of its own."""
+        if isinstance(index, bool) or not hasattr(index, "__index__") or not 0 <= index < len(self.members):
+            raise InputError(f"no member {index!r}: the model has members 0 to {len(self.members) - 1}")
+        if self.members[index].diverged:
+            raise InputError(f"member {index} diverged in training; the others are {', '.join(map(str, self.usable))}")
+        return self.subset([int(index)])
+
+    def subset(self, indices: Sequence[int]) -> Self:
+        return self.of(select(self.params, indices), self.featurizer, [self.members[index] for index in indices])
+
+    def by_member(self, scores: Iterable[float]) -> list[float | None]:
+        """The scores of the usable members under their numbers, with None for the others."""
+        known = dict(zip(self.usable, scores, strict=True))
+        return [known.get(index) for index in range(len(self.members))]
+
+    @classmethod
+    def stack(cls, models: Iterable[Self]) -> Self:
+        """One ensemble of separately trained models with the same architecture and pretrained vectors."""
+        models = list(models)
+        if not models or not all(isinstance(model, cls) for model in models):
+            raise InputError(f"stack takes one or more {cls.__name__} models")
+        params, featurizer = stack_weights([(model.params, model.featurizer) for model in models])
+        return cls.of(params, featurizer, [member for model in models for member in model.members])
+
+
+AnyModel = Model[Settings, ModelParams[Settings]]
+SomeModel = TypeVar("SomeModel", bound=AnyModel)
+
+
+def _saved_config(kind: type[Settings], saved: Mapping[str, object], parts: Mapping[str, Part]) -> Settings:
+    """The config in model.json, with the user's parts in place of their signatures."""
+    needed = {name: signature for name, value in saved.items() if (signature := as_signature(value))}
+    if name := min(needed.keys() - parts.keys(), default=None):
+        raise InputError(f"the model needs your own {name}, {needed[name]['own']}; in Python, give {name}= to load")
+    if name := min(parts.keys() - needed.keys(), default=None):
+        raise InputError(f"the model has the built-in {name}; leave {name}= out")
+    config = kind().replace(**{**saved, **parts})
+    for name, signature in needed.items():
+        if not same_setting(signature, config.as_json()[name]):
+            raise InputError(f"this {name} computes something else than the model's own, {signature['own']}")
+    return config.as_first_released() if is_first_release(saved) else config
+
+
+def is_first_release(saved_settings: Mapping[str, object]) -> bool:
+    """Whether version 0.1 wrote these settings. It had no schedules."""
+    return "schedule" not in saved_settings

@@ -1,0 +1,146 @@
+"""What the weights of both models share: a pytree that carries its config, but is compiled only for its function."""
+
+import dataclasses
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import ClassVar, Generic, Self, TypeVar, dataclass_transform
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import serialization
+from jaxtyping import Float
+
+from rnncore_jax.errors import InputError
+from rnncore_jax.model.config import Settings
+from rnncore_jax.nn.arrays import AnyArray, Key, Rate, Tree
+from rnncore_jax.nn.dropout import NO_DROPOUT, Dropout
+from rnncore_jax.nn.embedding import Embedding
+from rnncore_jax.nn.gru import GRU, split_gates
+from rnncore_jax.nn.noise import initial
+from rnncore_jax.nn.trees import cast, l2_penalty
+
+Config = TypeVar("Config", bound=Settings, covariant=True)
+LOSS_RATES = ("l2", "dropout")  # The rates that the loss reads, and that may differ between members.
+
+
+@dataclass(frozen=True)
+class _Static:
+    """Trees match, and share compiled programs, whatever their learning rates, epochs, seeds and output settings."""
+
+    children: tuple[str, ...]
+    program: tuple[object, ...] = field(repr=False)
+    shared_rates: tuple[object, ...]
+    config: Settings = field(compare=False, repr=False)
+
+
+@dataclass_transform(frozen_default=True, kw_only_default=True)
+@dataclass(frozen=True, kw_only=True)
+class ModelParams(Generic[Config]):
+    """A subclass is a dataclass and a pytree. A field whose default is None is no child of the tree while it is None.
+
+    `rates` holds `l2` and `dropout` where they differ between members, so that `vmap` gives each member its own. Each
+    is a fraction, [rate, 1]: weight decay scales both numbers, and so an optimiser leaves the rate as it is. A rate
+    that all members share stays in `config`, so that every leaf of an ordinary model is a weight.
+    """
+
+    embedding: Embedding
+    config: Config
+    rates: Mapping[str, Float[AnyArray, "2"]] | None = None
+
+    always_float32: ClassVar[tuple[str, ...]] = ()
+
+    def __init_subclass__(cls) -> None:
+        dataclass(frozen=True, kw_only=True)(cls)
+        jax.tree_util.register_pytree_with_keys(cls, cls._flatten, cls._unflatten)
+        serialization.register_serialization_state(cls, cls._to_flax, cls._from_flax)
+
+    def replace(self, **changes: object) -> Self:
+        return dataclasses.replace(self, **changes)  # type: ignore[arg-type]
+
+    def rate(self, name: str) -> Rate:
+        """This member's `l2` or `dropout`."""
+        if self.rates and name in self.rates:
+            fraction = jax.lax.stop_gradient(jnp.asarray(self.rates[name]))
+            return fraction[0] / fraction[1]
+        if isinstance(getattr(self.config, name), tuple):
+            raise InputError(f"{name} differs between members, and init makes no member; use new, or pass {name}=")
+        return self.config.rate(name)
+
+    def with_rates(self, **rates: Rate | AnyArray | None) -> Self:
+        """A rate of None stays as it is."""
+        fractions = {}
+        for name, rate in rates.items():
+            if rate is None:
+                continue
+            arrays = np if isinstance(rate, np.ndarray) else jnp  # A model's weights stay on the host.
+            fractions[name] = arrays.stack([rate, arrays.ones_like(rate)], axis=-1).astype(np.float32)
+        return self.replace(rates={**(self.rates or {}), **fractions} or None)
+
+    def weights(self) -> Self:
+        """The tree without `rates`."""
+        return self.replace(rates=None)
+
+    def dropout(self, key: Key | None) -> Dropout:
+        """No key, or rates known to be zero, mean no dropout."""
+        if key is None:
+            return NO_DROPOUT
+        rate = self.rate("dropout")
+        if isinstance(rate, float) and rate == self.config.word_dropout == 0:
+            return NO_DROPOUT
+        return Dropout(key, rate, self.config.word_dropout)
+
+    def penalty(self, l2: Rate | None = None) -> Rate:
+        """λ/2 · ‖ω‖²."""
+        return l2_penalty(self.weights(), self.rate("l2") if l2 is None else l2)
+
+    def one_member(self) -> Self:
+        """One model's weights, from a tree with no member axis or with one of length one."""
+        nodes = jax.tree.leaves(self, is_leaf=lambda node: isinstance(node, GRU))
+        members = next(np.shape(node.bias)[:-2] for node in nodes if isinstance(node, GRU) and node.bias is not None)
+        if members not in ((), (1,)):
+            raise InputError(f"expected one model's weights, not {members[0]} members'; use member(i) or jax.vmap")
+        return jax.tree.map(lambda x: x[0], self) if members else self
+
+    def in_precision(self) -> Self:
+        """The weights as the computation uses them."""
+        kept = {name: getattr(self, name) for name in ("rates", *self.always_float32)}
+        return cast(self, self.config.precision).replace(**kept)
+
+    def for_prediction(self) -> Self:
+        """Without what only training reads, so that models of one architecture share their compiled programs."""
+        config = self.config.replace(l2=0.0, dropout=0.0, word_dropout=0.0)
+        return jax.device_put(split_gates(self.replace(config=config, rates=None)))
+
+    def _children(self) -> dict[str, Tree]:
+        present = [
+            one for one in dataclasses.fields(self) if one.default is not None or getattr(self, one.name) is not None
+        ]
+        return {one.name: getattr(self, one.name) for one in present if one.name != "config"}
+
+    def _flatten(self) -> tuple[list[tuple[jax.tree_util.GetAttrKey, Tree]], _Static]:
+        children = self._children()
+        shared = tuple(getattr(self.config, name) for name in LOSS_RATES if name not in (self.rates or ()))
+        static = _Static(tuple(children), self.config.program, shared, self.config)
+        return [(jax.tree_util.GetAttrKey(name), child) for name, child in children.items()], static
+
+    @classmethod
+    def _unflatten(cls, static: _Static, children: Iterable[Tree]) -> Self:
+        return cls(config=static.config, **dict(zip(static.children, children)))  # type: ignore[arg-type]
+
+    def _to_flax(self) -> dict[str, Tree]:
+        return serialization.to_state_dict(self._children())
+
+    def _from_flax(self, state: dict[str, Tree]) -> Self:
+        return self.replace(**serialization.from_state_dict(self._children(), state))
+
+
+Params = TypeVar("Params", bound=ModelParams[Settings])
+
+
+def init_embedding(key: Key, config: Settings) -> Embedding:
+    rows = config.vocabulary_size + config.hashes
+    return Embedding(
+        table=initial(key, "table", (rows, config.embedding_size), fan=32) if config.learned_size else None,
+        offsets=jnp.zeros((config.vocabulary_size, config.vector_size)) if config.train_vectors else None,
+    )

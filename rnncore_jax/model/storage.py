@@ -1,0 +1,73 @@
+"""Files that are either whole or absent, and that say which format they are in."""
+
+import hashlib
+import json
+import os
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+import numpy as np
+import safetensors
+import safetensors.numpy
+
+from rnncore_jax.errors import InputError
+from rnncore_jax.nn.arrays import AnyArray
+
+FORMAT = 1  # Of model folders and run folders. Raise it only with a migration; see docs/formats.md.
+
+
+def digest(parts: Iterable[object]) -> str:
+    """A short fingerprint of arrays and JSON values."""
+    state = hashlib.sha256()
+    for part in parts:
+        state.update(np.ascontiguousarray(part).data if isinstance(part, np.ndarray) else json.dumps(part).encode())
+    return state.hexdigest()[:16]
+
+
+def write_bytes(path: Path, content: bytes) -> None:
+    partial = path.with_name(f".{path.name}.partial")
+    try:
+        with partial.open("wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    except OSError as error:
+        partial.unlink(missing_ok=True)
+        raise OSError(error.errno, error.strerror, str(path)) from error
+
+
+def write_json(path: Path, content: Mapping[str, object]) -> None:
+    write_bytes(path, json.dumps({"format": FORMAT, **content}, indent=1).encode() + b"\n")
+
+
+def read_json(path: Path) -> dict[str, object]:
+    try:
+        content = json.loads(path.read_bytes())
+        newer = content["format"] > FORMAT
+    except (OSError, ValueError, KeyError, TypeError, RecursionError) as error:
+        raise InputError(f"{path}: missing, truncated or damaged ({error})") from error
+    if newer:
+        raise InputError(f"{path}: format {content['format']} is newer than {FORMAT}; upgrade segbot-amrnn-jax")
+    return content
+
+
+def write_arrays(path: Path, arrays: Mapping[str, AnyArray], notes: object = None) -> None:
+    """`notes` is any JSON value. Kept in the same file, it can never be out of step with the arrays."""
+    tensors = {name: np.asarray(array, order="C") for name, array in arrays.items()}
+    write_bytes(path, safetensors.numpy.save(tensors, {"notes": json.dumps(notes)}))
+
+
+def read_arrays(path: Path) -> tuple[dict[str, np.ndarray], object]:
+    try:
+        with safetensors.safe_open(path, "numpy") as file:
+            notes = json.loads((file.metadata() or {}).get("notes", "null"))
+            return {name: file.get_tensor(name) for name in file.keys()}, notes  # noqa: SIM118 (not a dict)
+    except (OSError, ValueError, TypeError, safetensors.SafetensorError) as error:
+        raise InputError(f"{path}: missing, truncated or damaged ({error})") from error
+
+
+def visible_files(folder: Path) -> list[str]:
+    if folder.exists() and not folder.is_dir():
+        raise InputError(f"{folder}: is a file, not a folder")
+    return sorted(path.name for path in folder.glob("*") if not path.name.startswith("."))

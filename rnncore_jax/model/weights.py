@@ -1,0 +1,54 @@
+"""An ensemble's weights before training: drawn fresh, taken from another model, or given more words."""
+
+from collections.abc import Callable, Iterable
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+
+from rnncore_jax.data.featurizer import Featurizer
+from rnncore_jax.model.config import Settings
+from rnncore_jax.model.params import Params
+from rnncore_jax.nn.arrays import Key
+from rnncore_jax.nn.embedding import UNKNOWN
+from rnncore_jax.nn.trees import from_named, named, over_members
+from rnncore_jax.text.encoder import Encoder
+from rnncore_jax.text.vocabulary import Vocabulary
+
+
+def member_keys(config: Settings) -> Array:
+    """Member i gets the key that a lone run with `seed + i` would have."""
+    return jax.vmap(jax.random.key)(config.seed + jnp.arange(config.members))
+
+
+def starting_weights(
+    init: Callable[[Key], Params], config: Settings, featurizer: Featurizer, start: Params | None
+) -> Params:
+    """Fresh weights on the host, then whatever the pretrained encoder and a starting model have in their place."""
+    drawn = jax.device_get(jax.jit(lambda: over_members(init, member_keys(config)))())
+    params = with_encoder(drawn, featurizer)
+    pretrained = {name: x[None] for name, x in named(params).items() if name.startswith("embedding.encoder.")}
+    given = pretrained | (named(start) if start else {})
+    copies = {name: np.broadcast_to(x, (config.members, *x.shape[1:])) for name, x in given.items()}
+    return from_named(params, named(params) | copies)
+
+
+def with_encoder(params: Params, featurizer: Featurizer) -> Params:
+    """Put the pretrained encoder among one member's weights, if it is to be fine-tuned."""
+    if params.config.train_encoder and isinstance(featurizer.source, Encoder):
+        return params.replace(embedding=params.embedding.replace(encoder=featurizer.source.bert))
+    return params
+
+
+def with_words(params: Params, featurizer: Featurizer, words: Iterable[str]) -> tuple[Params, Featurizer]:
+    """The same ensemble over another vocabulary, in which a new word starts as the word it was read as."""
+    old, new = featurizer.vocabulary, Vocabulary(tuple(dict.fromkeys(words)))
+    rows = np.array([old.find(word) for word in new.words])
+    table, offsets = params.embedding.table, params.embedding.offsets
+    embedding = params.embedding.replace(
+        table=None if table is None else np.concatenate([table[:, rows], table[:, len(old.words) :]], axis=1),
+        offsets=None if offsets is None else offsets[:, rows] * (rows != UNKNOWN)[:, None],
+    )
+    config = params.config.replace(vocabulary_size=len(rows))
+    return params.replace(embedding=embedding, config=config), Featurizer(new, featurizer.source)

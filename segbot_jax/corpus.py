@@ -1,0 +1,63 @@
+"""From documents to the sequences that a model reads, as rows of one table."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from rnncore_jax.data.featurizer import Featurizer, given_vectors
+from rnncore_jax.data.table import Rows, Table
+from rnncore_jax.errors import InputError
+from rnncore_jax.text.shapes import split_like
+from segbot_jax.config import Config
+from segbot_jax.documents import Document
+from segbot_jax.topics import bags, neighbour_features, sentence_vectors
+
+
+class Corpus(NamedTuple):
+    documents: Sequence[Document]
+    table: Table
+    sequences: list[Rows]
+    origins: list[tuple[int, int]]  # Each sequence's document, and its first unit there.
+
+
+def encode_corpus(
+    documents: Sequence[Document],
+    featurizer: Featurizer,
+    config: Config,
+    cache: bool = False,
+    spans: Sequence[Sequence[tuple[int, int]]] | None = None,
+) -> Corpus:
+    """`spans` replaces each document's own `sequences`."""
+    spans = spans or [document.sequences(config) for document in documents]
+    origins = [(i, start) for i, own in enumerate(spans) for start, _ in own]
+    units = [document.units[start:end] for document, own in zip(documents, spans) for start, end in own]
+    given = _own_vectors(documents, config)
+    if config.level == "topic":
+        table, sequences = _encode_sentences(units, featurizer, config, given, cache)
+    else:
+        table, sequences = featurizer.encode(units, config.hashes, given=given, fine_tune=config.fine_tune, cache=cache)
+    return Corpus(documents, table, sequences, origins)
+
+
+def _own_vectors(documents: Sequence[Document], config: Config) -> np.ndarray | None:
+    width = config.vector_size if config.own_vectors else 0
+    matrices = [given_vectors(one.id, one.vectors, len(one.units), width) for one in documents]
+    reads_words = config.learned_size or (config.level == "topic" and config.neighbours)
+    if reads_words and (wordless := [one.id for one in documents if not one.has_words]):
+        raise InputError(f"{wordless[0]}: the model reads words too; vectors alone need hashes=0 and neighbours=0")
+    return np.concatenate([matrix for matrix in matrices if matrix is not None]) if width else None
+
+
+def _encode_sentences(
+    sequences: Sequence[Sequence[str]], featurizer: Featurizer, config: Config, given: np.ndarray | None, cache: bool
+) -> tuple[Table, list[np.ndarray]]:
+    distinct: dict[str, int] = {}
+    sentence = np.array([distinct.setdefault(unit, len(distinct)) for sequence in sequences for unit in sequence])
+    vectors = sentence_vectors(featurizer, list(distinct), cache) if given is None else given
+    rows = sentence if given is None else np.arange(len(sentence))
+    if config.neighbours:
+        words, parts = bags(list(distinct)), zip(split_like(rows, sequences), split_like(sentence, sequences))
+        vectors = np.concatenate([neighbour_features(vectors[a], words[b], config.neighbours) for a, b in parts])
+        rows = np.arange(len(rows))
+    return Table(np.zeros((len(vectors), 0), np.int32), vectors), split_like(rows, sequences)

@@ -1,0 +1,71 @@
+"""Programs for tests/rnncore/test_processes.py, which runs them with several simulated devices."""
+
+import re
+import sys
+from functools import partial
+from pathlib import Path
+
+import jax
+import numpy as np
+
+import amrnn_jax as amrnn
+import segbot_jax as segbot
+from amrnn_jax import batching as story_batching
+from amrnn_jax.toy import facts
+from rnncore_jax.train.devices import make_mesh, shard_batch, shard_state, sharded_step
+from rnncore_jax.train.step import Recipe, init_state
+from segbot_jax import batching
+from segbot_jax.toy import clauses
+from tests.parts import EVERYTHING
+
+PACKAGES = {"segbot": (segbot, clauses(20, 0), batching.epochs), "amrnn": (amrnn, facts(10, 0), story_batching.epochs)}
+TINY = {"hidden": 5, "layers": 2, "embedding_size": 7, "hashes": 32}
+COLLECTIVE = re.compile(r"= (.*?) (all-[a-z-]+|reduce-scatter|collective-[a-z-]+)\(")
+
+
+def exchanges(name, folder):
+    from tests.rnncore.test_encoder import build
+
+    package, examples, epochs = PACKAGES[name]
+    build(Path(folder))
+    for settings in ({"members": 1, "encoder": folder, "encoder_layers": 1, "fine_tune": True}, {"members": 2}):
+        model = package.new(examples, **TINY | settings)
+        recipe, mesh = Recipe(model.params.config, package.loss), make_mesh(settings["members"])
+        batches, shards = epochs(model.encode(examples), model.config), mesh.shape["batch"]
+        state = shard_state(jax.jit(partial(init_state, recipe))(model.params), mesh)
+        batch = shard_batch(batches.batch(batches.plan(1)[0], shards), mesh)
+        assert shards == 4 // settings["members"]
+        assert all(len(x) == shards * len(x.addressable_data(0)) for x in jax.tree.leaves(batch))
+        step = sharded_step(recipe, mesh)
+        for platform in ("cuda", "tpu"):
+            assert jax.export.export(step, platforms=[platform])(state, batch).nr_devices == 4
+
+        found = COLLECTIVE.findall(step.lower(state, batch).compile().as_text())
+        sizes = [
+            (kind, int(np.prod([int(n) for n in re.findall(r"\d+", shape)])))
+            for result, kind in found
+            for shape in re.findall(r"\[([\d,]*)\]", result)
+        ]
+        weights = sum(leaf[0].size for leaf in jax.tree.leaves(model.params))
+        print(
+            name,
+            settings,
+            len(found),
+            "collectives of",
+            sum(size for _, size in sizes),
+            "numbers for",
+            weights,
+            "weights",
+        )
+        assert all(kind == "all-reduce" or size <= settings["members"] for kind, size in sizes), found
+        assert 0.5 * weights < sum(size for _, size in sizes) <= weights + 16, found
+
+
+def train(name, out, epochs):
+    package, examples, _ = PACKAGES[name]
+    settings = {"batch_size": 5, "epochs": int(epochs), "dropout": [0.1, 0.3], "l2": [0.0, 0.01], "patience": 9}
+    package.fit(examples, examples[:4], out=out, **TINY | settings | EVERYTHING[package])
+
+
+if __name__ == "__main__":
+    {"exchanges": exchanges, "train": train}[sys.argv[1]](*sys.argv[2:])

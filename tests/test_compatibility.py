@@ -1,0 +1,88 @@
+"""Folders and programs of version 0.1. Never regenerate the folders: a new format adds others beside them.
+
+`further.json` is what version 0.1 itself gave when it went on for two more epochs, of one step each.
+"""
+
+import dataclasses
+import json
+import shutil
+from pathlib import Path
+
+import flax.serialization
+import jax
+import pytest
+
+import amrnn_jax as amrnn
+import segbot_jax as segbot
+from rnncore_jax.nn.trees import named
+from tests.support import DOCUMENTS, QUESTIONS, assert_close, case
+
+FORMAT_1 = Path(__file__).with_name("compatibility") / "format-1"
+
+
+def outputs(model, examples):
+    if isinstance(model, segbot.Segmenter):
+        return [one.probability for own in model.segment_many(examples) for one in own]
+    return [p for answer in model.answer_many(examples) for p in answer.probabilities]
+
+
+@pytest.fixture
+def enter(tmp_path, monkeypatch):
+    def enter(name):
+        monkeypatch.chdir(shutil.copytree(FORMAT_1, tmp_path / "saved") / name)
+        package = segbot if name.startswith("segbot") else amrnn
+        expected, further = (json.loads(Path(file).read_text()) for file in ("expected.json", "further.json"))
+        return package, package.read("train.jsonl"), expected, further
+
+    return enter
+
+
+# The last two began with settings that version 0.1 overrode in silence, and that a new run would obey or refuse.
+@pytest.mark.parametrize("name", ["segbot_jax", "amrnn_jax", "segbot_jax-overridden", "amrnn_jax-fine-tuned"])
+def test_format_1_opens_resumes_and_trains_on_as_it_would_have(name, enter, capsys):
+    package, train, expected, further = enter(name)
+    old = package.load("run")
+    assert outputs(old, train) == pytest.approx(expected["outputs"], abs=1e-5)
+    old.save("again")
+    assert outputs(package.load("again"), train) == outputs(old, train)
+
+    for file in ("model.json", "weights.safetensors"):
+        Path("run", file).unlink()
+    rebuilt = package.fit(train, train, out="run", **expected["settings"])
+    assert "resuming after 2 epochs" in capsys.readouterr().err
+    assert_close(rebuilt.params, old.params, 0)
+
+    package.fit(train, train, out="run", **expected["settings"] | {"epochs": 4})
+    losses = [json.loads(line)["loss"] for line in Path("run/metrics.jsonl").read_text().splitlines()]
+    assert_close(losses, further["losses"], 1e-4)
+    assert outputs(package.load("run"), train) == pytest.approx(further["outputs"], abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("added", "message"),
+    [({"weight_decay": 0.1}, r"weight_decay 0\.0, not 0\.1"), ({"loss": segbot.loss}, "own loss None, not loss")],
+)
+def test_an_old_run_does_not_take_on_a_new_setting_halfway(added, message, enter):
+    _, train, expected, _ = enter("segbot_jax")
+    with pytest.raises(segbot.InputError, match=message):
+        segbot.fit(train, train, out="run", **expected["settings"] | added)
+
+
+@pytest.mark.parametrize(
+    ("package", "children"),
+    [(segbot, "embedding encoder decoder w1 w2 v"), (amrnn, "embedding question story log_scales evidence")],
+)
+def test_a_tree_of_params_has_the_children_that_users_have_saved(package, children):
+    params, _ = case(package, dropout=0.3, l2=0.1)
+    assert list(dict.fromkeys(name.partition(".")[0] for name in named(params))) == children.split()
+    assert list(flax.serialization.to_state_dict(params)) == children.split()
+    zeros = jax.tree.map(lambda x: 0 * x, params)
+    assert_close(flax.serialization.from_bytes(zeros, flax.serialization.to_bytes(params)), params, 0)
+    assert (params.config.l2, params.config.epochs) == (0.1, package.Config().epochs)
+
+
+@pytest.mark.parametrize("package", [segbot, amrnn], ids=["segbot", "amrnn"])
+def test_a_whole_config_can_be_spread_into_a_call_on_another_corpus(package):
+    config, examples = case(package, epochs=7)[0].config, DOCUMENTS if package is segbot else QUESTIONS
+    model = package.new(examples[:1], **dataclasses.asdict(config))
+    assert model.config == config.replace(vocabulary_size=len(model.featurizer.vocabulary.words)) != config
