@@ -61,7 +61,8 @@ def encode_corpus(questions: Sequence[Question], featurizer: Featurizer, config:
             by_kept[matcher.prune(numbers, config.prune) if config.prune else sentences].append(item)
         for kept, items in by_kept.items():
             story, ends = np.concatenate([rows[n] for n in kept]), np.cumsum([len(rows[n]) for n in kept]) - 1
-            shown = [word for number in kept for word in texts[number]]
+            has_words = questions[items[0].position].has_words
+            shown = [word if has_words else "" for number in kept for word in texts[number]]
             examples += [
                 Example(shown, story, ends, items[i : i + _QUESTIONS]) for i in range(0, len(items), _QUESTIONS)
             ]

@@ -13,7 +13,7 @@ from amrnn_jax.evidence import FEATURES
 from amrnn_jax.layout import Batch
 from rnncore_jax.errors import InputError
 from rnncore_jax.model.functions import check_ids, model_function
-from rnncore_jax.model.params import ModelParams, init_embedding
+from rnncore_jax.model.params import ModelParams, init_embedding, one_member
 from rnncore_jax.nn.arrays import AnyArray, Key, Rate, Tree
 from rnncore_jax.nn.bigru import Layers, bigru, init_bigru, summary
 from rnncore_jax.nn.dropout import Dropout
@@ -133,8 +133,8 @@ def loss(
     params: Params, batch: Batch, key: Key | None = None, *, dropout: Rate | None = None, l2: Rate | None = None
 ) -> Float[Array, ""]:
     """The mean loss per question, plus λ/2 · ‖ω‖². A key turns dropout on; the rates default to the member's."""
+    params, right = one_member(params).with_rates(dropout=dropout), batch.right & batch.choice_mask
     check_ids(batch.tokens, params.config)
-    params, right = params.one_member().with_rates(dropout=dropout), batch.right & batch.choice_mask
     if params.config.normalization == "sum":  # The paper's targets: 1 for a right choice and 0 otherwise.
         each = jnp.sum((forward(params, batch, key).scores - right) ** 2, axis=-1, where=batch.choice_mask)
     else:

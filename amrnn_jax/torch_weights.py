@@ -9,6 +9,7 @@ from amrnn_jax.model import Params, init
 from amrnn_jax.reader import Reader
 from rnncore_jax.model.ensemble import Folder
 from rnncore_jax.model.members import Member
+from rnncore_jax.model.params import one_member
 from rnncore_jax.model.torch_format import Source, check_exportable, export_gru, read_state_dict
 from rnncore_jax.model.torch_import import Clues, placeholder, settle_import, shown_by
 from rnncore_jax.nn.embedding import Embedding
@@ -18,7 +19,7 @@ from rnncore_jax.nn.trees import as_ensemble
 
 def state_dict(params: Params) -> StateDict:
     """One model's weights for the PyTorch twin."""
-    params = params.one_member()
+    params = one_member(params)
     check_exportable(params)
     others = {"embedding.weight": params.embedding.table, "log_scales": params.log_scales, "evidence": params.evidence}
     return {

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
 from rnncore_jax.model.functions import check_inputs
+from rnncore_jax.model.params import one_member
 from rnncore_jax.nn.dropout import NO_DROPOUT
 from rnncore_jax.nn.gru import advance, split_gates
 from rnncore_jax.nn.shards import map_shards
@@ -50,12 +51,12 @@ def decode_together(members: Params, batch: Batch, limits: Limits | None = None)
         token = jnp.take_along_axis(batch.indices[rows], start[:, None], axis=1, mode="clip")[:, 0]
         candidates = Candidates(batch.units.first[rows], start, lengths[rows], units)
 
-        def one_member(params: Params, encoded: Encoded, states: list[Array]) -> tuple[list[Array], Array]:
+        def member_step(params: Params, encoded: Encoded, states: list[Array]) -> tuple[list[Array], Array]:
             layers = run_decoder(params, encoded.x[token], [state[rows] for state in states], advance)
             log_p = point(params, encoded.keys, layers[-1], candidates)
             return [state.at[rows].set(new) for state, new in zip(states, layers)], jnp.exp(log_p)
 
-        states, each = over_members(one_member, members, encoded, carry.states)
+        states, each = over_members(member_step, members, encoded, carry.states)
         allowed = candidates.mask
         if limits is not None:
             allowed = allowed_ends(
@@ -79,5 +80,5 @@ def decode_together(members: Params, batch: Batch, limits: Limits | None = None)
 def decode(params: Params, batch: Batch) -> Decoded:
     """One model's greedy segmentation of each row."""
     check_inputs(batch.tokens, params.config)
-    members = as_ensemble(jax.lax.stop_gradient(params.one_member()))
+    members = as_ensemble(jax.lax.stop_gradient(one_member(params)))
     return map_shards(lambda shard: decode_together(members, shard), jax.lax.stop_gradient(batch))

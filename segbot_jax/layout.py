@@ -40,13 +40,14 @@ class Batch(_Fields):
     def of(cls, vectors: AnyArray, mask: AnyArray, ends: AnyArray | None = None) -> Self:
         """A batch of plain `vectors` [batch, units, width], whose real units come first in each row of `mask`.
 
-        `ends` is [batch, segments], padded with -1, or true at each end in [batch, units]. It works under `jit`.
+        `ends` is [batch, segments], padded with -1, or true at each end in [batch, units]. A row's last unit ends its
+        last segment; whatever follows the last end given is not trained on. It works under `jit`.
         """
         if np.ndim(vectors) != 3:
             raise InputError(f"vectors must be [batch, units, width], not of shape {np.shape(vectors)}")
         rows, units, width = np.shape(vectors)
         mask = check_mask("mask", mask, (rows, units))
-        ends = np.full((rows, 1), -1, np.int32) if ends is None else _checked_ends(ends, mask)
+        ends = np.zeros((rows, 0), np.int32) if ends is None else _checked_ends(ends, mask)
         tokens = Tokens.of(jnp.where(mask[..., None], jnp.asarray(vectors), 0).reshape(rows * units, width))
         indices = np.arange(rows * units, dtype=np.int32).reshape(rows, units)
         return cls(tokens, indices, mask, ends, np.arange(rows, dtype=np.int32), np.zeros(rows, np.int32))
@@ -90,6 +91,8 @@ class Batch(_Fields):
     @property
     def segments(self) -> Lines:
         """What the decoder reads."""
+        if not self.ends.shape[1]:
+            raise InputError("the batch has no gold ends, which teacher forcing needs; give Batch.of its ends")
         return self.segment_lines or Lines.one_per_row(self.ends >= 0)
 
     def at_units(self, x: Float[Array, "distinct width"], standardized: bool) -> Lookup | Array:

@@ -10,7 +10,7 @@ from jax.lax import collapse
 from jaxtyping import Array, Float
 
 from rnncore_jax.model.functions import check_ids, model_function
-from rnncore_jax.model.params import ModelParams, init_embedding
+from rnncore_jax.model.params import ModelParams, init_embedding, one_member
 from rnncore_jax.nn.arrays import AnyArray, Key, Rate, Tree
 from rnncore_jax.nn.bigru import Layers, bigru, init_bigru, summary
 from rnncore_jax.nn.dropout import Dropout
@@ -110,8 +110,8 @@ def loss(
     params: Params, batch: Batch, key: Key | None = None, *, dropout: Rate | None = None, l2: Rate | None = None
 ) -> Float[Array, ""]:
     """-log p(gold ends) + λ/2 · ‖ω‖². A key turns dropout on. The rates default to the member's, and may be traced."""
+    params = one_member(params).with_rates(dropout=dropout)
     check_ids(batch.tokens, params.config)
-    params = params.one_member().with_rates(dropout=dropout)
     total = -jnp.sum(log_probabilities(params, batch, key), where=batch.gold)
     count = jnp.maximum(jnp.sum(batch.ends >= 0), 1) if params.config.loss == "mean" else 1
     return total / count + params.penalty(l2)

@@ -6,6 +6,7 @@ import numpy as np
 
 from rnncore_jax.model.ensemble import Folder
 from rnncore_jax.model.members import Member
+from rnncore_jax.model.params import one_member
 from rnncore_jax.model.torch_format import Source, check_exportable, export_gru, export_settings, read_state_dict
 from rnncore_jax.model.torch_import import Clues, placeholder, settle_import, shown_by
 from rnncore_jax.nn.embedding import Embedding
@@ -20,9 +21,9 @@ _AUTHORS = {"reset": "after", "decoder": "wide"}  # The shape of the authors' mo
 
 def state_dict(params: Params) -> StateDict:
     """One model's weights for the PyTorch twin; with the `pytorch` preset, for the authors' model too."""
-    params, config = params.one_member(), params.config
+    params = one_member(params)
     check_exportable(params)
-    table = params.embedding.table
+    config, table = params.config, params.embedding.table
     mistakable = _AUTHORS.items() <= config.group().items() and config.pointer != "selu"
     return {
         **({} if table is None else {"nnEm.weight": np.array(table)}),

@@ -9,7 +9,7 @@ import numpy as np
 
 from rnncore_jax.errors import InputError
 from rnncore_jax.model.config import Settings
-from rnncore_jax.model.params import Params
+from rnncore_jax.model.params import Params, one_member
 from rnncore_jax.nn.arrays import Key, Tree
 from rnncore_jax.nn.embedding import Tokens
 from rnncore_jax.nn.shards import Batch, map_shards
@@ -31,7 +31,7 @@ def model_function(
     @jax.jit
     @wraps(equations)
     def function(params: Params, batch: Batch, key: Key | None = None) -> Result:
-        params = params.one_member().in_precision()
+        params = one_member(params).in_precision()
         check_inputs(batch.tokens, params.config)
         return map_shards(lambda shard: equations(params, shard, key), batch, row_axes)
 

@@ -94,14 +94,6 @@ class ModelParams(Generic[Config]):
         """λ/2 · ‖ω‖²."""
         return l2_penalty(self.weights(), self.rate("l2") if l2 is None else l2)
 
-    def one_member(self) -> Self:
-        """One model's weights, from a tree with no member axis or with one of length one."""
-        nodes = jax.tree.leaves(self, is_leaf=lambda node: isinstance(node, GRU))
-        members = next(np.shape(node.bias)[:-2] for node in nodes if isinstance(node, GRU) and node.bias is not None)
-        if members not in ((), (1,)):
-            raise InputError(f"expected one model's weights, not {members[0]} members'; use member(i) or jax.vmap")
-        return jax.tree.map(lambda x: x[0], self) if members else self
-
     def in_precision(self) -> Self:
         """The weights as the computation uses them."""
         kept = {name: getattr(self, name) for name in ("rates", *self.always_float32)}
@@ -136,6 +128,17 @@ class ModelParams(Generic[Config]):
 
 
 Params = TypeVar("Params", bound=ModelParams[Settings])
+
+
+def one_member(params: Params) -> Params:
+    """One model's weights, from a tree with no member axis or with one of length one."""
+    if not isinstance(params, ModelParams):
+        raise InputError(f"expected a tree of params, such as model.member(0).params, not {type(params).__name__}")
+    nodes = jax.tree.leaves(params, is_leaf=lambda node: isinstance(node, GRU))
+    members = next(np.shape(node.bias)[:-2] for node in nodes if isinstance(node, GRU) and node.bias is not None)
+    if members not in ((), (1,)):
+        raise InputError(f"expected one model's weights, not {members[0]} members'; use member(i) or jax.vmap")
+    return jax.tree.map(lambda x: x[0], params) if members else params
 
 
 def init_embedding(key: Key, config: Settings) -> Embedding:

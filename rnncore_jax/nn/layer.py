@@ -60,6 +60,7 @@ def run_gru(
     `lengths` acts as `pack_padded_sequence` does: outputs are zero past a row's end, and `h_n` is taken at that end.
     `h0` and `h_n` are [layers * directions, batch, hidden]. A key turns on `dropout` between the layers.
     """
+    x, h0 = jnp.asarray(x), None if h0 is None else jnp.asarray(h0)
     _check_shapes(weights, x, h0)
     if recurrence not in ("auto", "split", "fused", "plain"):
         raise InputError(f"recurrence must be one of auto, split, fused, plain, not {recurrence!r}")

@@ -22,6 +22,7 @@ from rnncore_jax.text.vocabulary import Vocabulary
 
 Config = TypeVar("Config", bound=Settings)
 _COUNTED = {"vocabulary_size", "vector_size", "own_vectors"}
+_ONLY_FOR_FIT = {"loss", "optimizer", "metric", "callback"}  # A loss that is a name is a setting.
 _log = logging.getLogger(__name__)
 
 
@@ -53,6 +54,8 @@ def settle(
 
     `first_release` resumes a run of version 0.1, which overrode some settings in silence, and must go on as it began.
     """
+    if hooks := [name for name, value in given.items() if name in _ONLY_FOR_FIT and not isinstance(value, str)]:
+        raise InputError(f"new does not train, so it has no use for your {hooks[0]}; give it to fit")
     if first_release:
         given = _as_first_release_read(given, kind.config_type)
     if init_from is None:

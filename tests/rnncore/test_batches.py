@@ -107,6 +107,7 @@ def test_amrnn_on_plain_arrays_ends_in_a_model(tmp_path):
 
     model.save(tmp_path)
     answer = amrnn.load(tmp_path).answer(VECTORS[2, :5], question[2], list(choices[2, :, :2]))
+    assert answer.words == [""] * 5
     assert_close(
         answer.probabilities, tuple(np.exp(amrnn.log_probabilities(model.params, amrnn.Batch.of(*texts)))[2, 0])
     )
@@ -144,6 +145,9 @@ CHOICES = (np.stack([VECTORS] * 2, 1), np.stack([MASK] * 2, 1))
     [
         (lambda: segbot.new(), "needs examples, or vector_size"),
         (lambda: segbot.new(hashes=8, **ARRAYS), "reads no words"),
+        (lambda: segbot.new(loss=segbot.loss, **ARRAYS), "no use for your loss"),
+        (lambda: segbot.state_dict(segbot.new(**ARRAYS)), r"such as model.member\(0\).params, not Segmenter"),
+        (lambda: segbot.loss(segbot.new(**ARRAYS).params, segbot.Batch.of(VECTORS, MASK)), "no gold ends"),
         (lambda: segbot.Batch.of(VECTORS[0], MASK, ENDS), r"vectors must be \[batch, units, width\]"),
         (lambda: segbot.Batch.of(VECTORS, MASK[:, :5], ENDS), r"mask must have shape \(3, 6\)"),
         (lambda: segbot.Batch.of(VECTORS, MASK[:, ::-1], ENDS), "and then false for its padding"),
