@@ -66,12 +66,13 @@ class Examples:
         tokens = distinct([one.story for one in examples] + _texts(examples))
         first, _ = first_slots(list(map(len, _texts(examples))), self._longest_text)
         by_example = split_like(first, [_texts([one]) for one in examples])
-        return [
-            self.collate(group[shard], sizes, WholeBatch(tokens, end_to_end([by_example[i] for i in shard])))._replace(
-                unsharded=(np.resize(shard, sizes["rows"]).astype(np.int32),)
-            )
-            for shard in shards
-        ]
+
+        def collate_shard(shard: Indices) -> Batch:
+            whole = WholeBatch(tokens, first=end_to_end([by_example[row] for row in shard]))
+            rows = np.resize(shard, sizes["rows"]).astype(np.int32)
+            return self.collate(group[shard], sizes, whole)._replace(unsharded=(rows,))
+
+        return list(map(collate_shard, shards))
 
     def take(self, group: Indices) -> list[Example]:
         return [self._examples[index] for index in group.tolist()]

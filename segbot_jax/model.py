@@ -43,15 +43,13 @@ class Encoded(NamedTuple):
 
 def init(key: Key, config: Config) -> Params:
     """One model's weights. Map over keys for an ensemble."""
-    features, hidden, width, reset_after = config.input_size, config.hidden, config.part_width, config.reset == "after"
-    depth = config.layers if config.decoder == "wide" else 1
+    hidden, width, reset_after = config.hidden, config.part_width, config.reset == "after"
+    decoder_inputs = [config.input_size] + [width] * (config.layers - 1 if config.decoder == "wide" else 0)
     own = config.pointer if isinstance(config.pointer, Pointer) else None
     return Params(
         embedding=init_embedding(key, config),
-        encoder=init_bigru(key, "encoder", features, hidden, config.layers, reset_after),
-        decoder=tuple(
-            init_gru(key, f"decoder {i}", width if i else features, width, reset_after) for i in range(depth)
-        ),
+        encoder=init_bigru(key, "encoder", config.input_size, hidden, config.layers, reset_after),
+        decoder=tuple(init_gru(key, f"decoder {i}", size, width, reset_after) for i, size in enumerate(decoder_inputs)),
         w1=initial(key, "w1", (2 * hidden, width), fan=2 * hidden),
         w2=initial(key, "w2", (width, width), fan=width),
         v=None if own else init_v(key, width),
@@ -100,10 +98,10 @@ def point(
 def log_probabilities(params: Params, batch: Batch, key: Key | None = None) -> Float[Array, "batch segments units"]:
     """Encode the units, decode from the gold starts, and point at each segment's end. A key turns dropout on."""
     x, keys, first_states = encode(params, batch, params.dropout(key))
-    d = run_decoder(params, batch.at_starts(x), first_states, partial(batch.along_segments, scan=params.config.scan))[
-        -1
-    ]
-    return batch.unpacked(point(params, keys, collapse(d, 0, 2), batch.packed_candidates()))
+    along_gold_starts = partial(batch.along_segments, scan=params.config.scan)
+    d = run_decoder(params, batch.at_starts(x), first_states, along_gold_starts)[-1]
+    log_p = point(params, keys, collapse(d, 0, 2), batch.packed_candidates())
+    return batch.unpacked(log_p)
 
 
 def loss(

@@ -126,14 +126,13 @@ class Model(Generic[Config, Params]):
                 raise InputError(f"{name} is {shape}, but in model.params, with the member axis, it is {expected}")
             if not np.isfinite(given[name][self.usable]).all():
                 raise InputError(f"{name} holds a value that is not finite")
-        members = [
-            one if one.diverged else Member(one.seed, one.learning_rate, one.l2, one.dropout) for one in self.members
-        ]
+        members = [member.without_history() for member in self.members]
         return self.of(from_named(self.params, named(self.params) | given), self.featurizer, members)
 
     def member(self, index: int) -> Self:
         """One member as a model of its own."""
-        if isinstance(index, bool) or not hasattr(index, "__index__") or not 0 <= index < len(self.members):
+        is_whole_number = np.ndim(index) == 0 and np.asarray(index).dtype.kind in "iu"
+        if not is_whole_number or not 0 <= index < len(self.members):
             raise InputError(f"no member {index!r}: the model has members 0 to {len(self.members) - 1}")
         if self.members[index].diverged:
             raise InputError(f"member {index} diverged in training; the others are {', '.join(map(str, self.usable))}")

@@ -40,6 +40,10 @@ class Member:
         """JSON has no infinity."""
         return dataclasses.asdict(self) | ({"score": None} if self.diverged else {})
 
+    def without_history(self) -> Self:
+        """For weights that came from elsewhere. One that diverged stays left out."""
+        return self if self.diverged else type(self)(self.seed, self.learning_rate, self.l2, self.dropout)
+
     @property
     def diverged(self) -> bool:
         return self.status == "diverged"

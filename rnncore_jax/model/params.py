@@ -49,9 +49,11 @@ class ModelParams(Generic[Config]):
     rates: Mapping[str, Float[AnyArray, "2"]] | None = None
 
     always_float32: ClassVar[tuple[str, ...]] = ()
+    _is_optional: ClassVar[dict[str, bool]]  # For each field but `config`.
 
     def __init_subclass__(cls) -> None:
         dataclass(frozen=True, kw_only=True)(cls)
+        cls._is_optional = {one.name: one.default is None for one in dataclasses.fields(cls) if one.name != "config"}
         jax.tree_util.register_pytree_with_keys(cls, cls._flatten, cls._unflatten)
         serialization.register_serialization_state(cls, cls._to_flax, cls._from_flax)
 
@@ -105,10 +107,8 @@ class ModelParams(Generic[Config]):
         return jax.device_put(split_gates(self.replace(config=config, rates=None)))
 
     def _children(self) -> dict[str, Tree]:
-        present = [
-            one for one in dataclasses.fields(self) if one.default is not None or getattr(self, one.name) is not None
-        ]
-        return {one.name: getattr(self, one.name) for one in present if one.name != "config"}
+        children = {name: getattr(self, name) for name in self._is_optional}
+        return {name: child for name, child in children.items() if child is not None or not self._is_optional[name]}
 
     def _flatten(self) -> tuple[list[tuple[jax.tree_util.GetAttrKey, Tree]], _Static]:
         children = self._children()
