@@ -45,8 +45,8 @@ def fit(
     hooks = Hooks(loss, optimizer, metric, callback)
     hooks.check(settings, dev)
 
-    request: Request[Config] = settle(Reader, preset, settings, _implied(train), init_from, began_in_first_release(out))
-    setup = _featurize(request, train)
+    first_release = began_in_first_release(out)
+    setup = _featurize(settle(Reader, preset, settings, _implied(train), init_from, first_release), train)
     model = Reader.untrained(*setup)
     data = {"training data": _contents(train), "development data": _contents(dev)}
     with run_folder(out, model, setup, hooks, data) as folder:

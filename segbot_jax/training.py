@@ -48,10 +48,8 @@ def fit(
     hooks = Hooks(loss, optimizer, metric, callback)
     hooks.check(settings, dev)
 
-    request: Request[Config] = settle(
-        Segmenter, preset, settings, _implied(train), init_from, began_in_first_release(out)
-    )
-    setup = _featurize(request, train)
+    first_release = began_in_first_release(out)
+    setup = _featurize(settle(Segmenter, preset, settings, _implied(train), init_from, first_release), train)
     model = Segmenter.untrained(*setup)
     train, dev = ([document.read_as(model.config) for document in part] for part in (train, dev))
     data = {"training data": _contents(train), "development data": _contents(dev)}

@@ -64,7 +64,9 @@ def exchanges(name, folder):
 def train(name, out, epochs):
     package, examples, _ = PACKAGES[name]
     settings = {"batch_size": 5, "epochs": int(epochs), "dropout": [0.1, 0.3], "l2": [0.0, 0.01], "patience": 9}
-    package.fit(examples, examples[:4], out=out, **TINY | settings | EVERYTHING[package])
+    seen = []
+    model = package.fit(examples, examples[:4], out=out, callback=seen.append, **TINY | settings | EVERYTHING[package])
+    assert (seen[-1].number, len(seen[-1].model.members)) == (int(epochs), len(model.members))
 
 
 if __name__ == "__main__":

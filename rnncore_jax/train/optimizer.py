@@ -16,7 +16,7 @@ from rnncore_jax.nn.arrays import Rate, Tree
 def adam(config: Settings, learning_rate: Rate, total_steps: int) -> optax.GradientTransformation:
     """Clipping, then Adam or AdamW. Checkpoints name Adam's state by its position in this chain."""
 
-    def descend(path: jax.tree_util.KeyPath, direction: Array) -> Array:
+    def at_its_rate(path: jax.tree_util.KeyPath, direction: Array) -> Array:
         pretrained = jax.tree_util.keystr(path).startswith(".embedding.encoder")
         return -(config.encoder_learning_rate if pretrained else learning_rate) * direction
 
@@ -26,7 +26,7 @@ def adam(config: Settings, learning_rate: Rate, total_steps: int) -> optax.Gradi
         optax.scale_by_adam(),
         optax.add_decayed_weights(config.weight_decay) if config.weight_decay else optax.identity(),
         optax.identity() if schedule is None else optax.scale_by_schedule(schedule),
-        optax.stateless(lambda directions, _: jax.tree.map_with_path(descend, directions)),
+        optax.stateless(lambda directions, _: jax.tree.map_with_path(at_its_rate, directions)),
     )
 
 

@@ -11,6 +11,7 @@ import segbot_jax as segbot
 from rnncore_jax.nn import bert
 from rnncore_jax.text import encoder as module
 from rnncore_jax.text.encoder import Encoder
+from segbot_jax.batching import epochs
 from segbot_jax.toy import clauses
 from tests.support import SMALL, assert_close
 
@@ -127,3 +128,13 @@ def test_fine_tuning_keeps_amrnns_evidence_and_pruning_on_the_frozen_vectors(tmp
     (expected,), (found,), (by_stems,) = (model.batches(questions) for model in (frozen, tuned, stems))
     assert_close([found.evidence, found.sentence_ends], [expected.evidence, expected.sentence_ends])
     assert not np.allclose(by_stems.evidence, expected.evidence, atol=0.1)
+
+
+def test_each_shard_fine_tunes_on_its_own_chunks_with_the_whole_batchs_dropout(tmp_path):
+    build(tmp_path)
+    documents = clauses(8, 0)
+    model = segbot.new(documents, encoder=tmp_path, encoder_layers=1, fine_tune=True, **SMALL)
+    batches = epochs(model.encode(documents), model.config)
+    whole, in_shards = (batches.batch(batches.plan(1)[0], shards) for shards in (1, 4))
+    assert len(in_shards.tokens.pieces.mask) / 4 < len(whole.tokens.pieces.mask) / 2
+    assert_close(*(segbot.loss(model.params, batch, jax.random.key(0)) for batch in (whole, in_shards)))
