@@ -105,7 +105,7 @@ def test_several_devices_give_the_one_device_result(package, tmp_path):
 
 @pytest.mark.parametrize("package", ["segbot", "amrnn"])
 def test_on_four_devices_a_step_exchanges_only_gradients_and_scalars(package, tmp_path):
-    pytest.importorskip("transformers")
+    pytest.importorskip("torch")  # It builds the encoder.
     result = python("-m", "tests.four_devices", "exchanges", package, tmp_path, env=devices(4) | QUICKLY)
     assert result.returncode == 0, result.stderr
 
