@@ -18,7 +18,7 @@ _OF_THE_OPTIMIZER = ("learning_rate", "encoder_learning_rate", "schedule", "warm
 
 
 class Epoch(NamedTuple, Generic[SomeModel]):
-    """What a callback is given. `loss` and `dev` have a value per member, which is None where it has diverged."""
+    """What a callback is given. `loss` and `dev` have a value per member, or None where there is no finite one."""
 
     number: int
     step: int
