@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from rnncore_jax.errors import InputError
-from rnncore_jax.nn.arrays import AnyArray, Coordinates, check_mask, is_traced
+from rnncore_jax.nn.arrays import AnyArray, Coordinates, as_array, check_mask, is_traced
 from rnncore_jax.nn.embedding import Tokens
 from rnncore_jax.nn.lines import Lines
 from rnncore_jax.nn.shards import ONE_SHARD
@@ -102,7 +102,7 @@ def _sentence_ends(given: AnyArray | None, story_mask: AnyArray) -> Bool[AnyArra
 def _right(given: AnyArray | None, choice_mask: AnyArray) -> Bool[AnyArray, "batch choices"]:
     if given is None:
         return np.zeros(choice_mask.shape, bool)
-    right = jnp.asarray(given) if is_traced(given) else np.asarray(given)
+    right = as_array(given)
     if right.shape == choice_mask.shape[:1] and jnp.issubdtype(right.dtype, jnp.integer):
         right = right[:, None] == np.arange(choice_mask.shape[1])
     if right.shape != choice_mask.shape or right.dtype != bool:

@@ -13,7 +13,7 @@ from rnncore_jax.data.featurizer import Featurizer
 from rnncore_jax.errors import InputError
 from rnncore_jax.model.fields import PerMember, Value, checked, setting
 from rnncore_jax.model.parts import Part
-from rnncore_jax.nn.recurrence import Scan
+from rnncore_jax.nn.recurrence import Layout, Scan
 
 SWEEPS = ("learning_rate", "l2", "dropout")  # The rates that may have one value per member.
 ARCHITECTURE = ("model", "input", "data")  # The groups of settings that a trained model cannot change.
@@ -52,7 +52,7 @@ class Settings:
     data_seed: int = setting(0, "training", "seed of the batch order")
 
     precision: Literal["float32", "bfloat16"] = setting("float32", "speed", "of the computation")
-    recurrence: Literal["auto", "split", "fused", "plain"] = setting("auto", "speed", "layout of the scan")
+    recurrence: Layout = setting("auto", "speed", "layout of the scan")
     unroll: int = setting(4, "speed", "steps per iteration of the fused layout", 1, 257)
 
     checkpoint_seconds: float = setting(30.0, "output", "least time between checkpoints", 0, math.inf)

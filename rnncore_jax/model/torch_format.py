@@ -63,10 +63,12 @@ class Imported(NamedTuple):
 
     def check_against(self, expected: StateDict) -> None:
         for key, like in expected.items():
-            if key != SETTINGS and (key not in self.state or self.state[key].shape != like.shape):
+            if key == SETTINGS:
+                continue
+            if key not in self.state or self.state[key].shape != like.shape:
                 found = self.state[key].shape if key in self.state else "missing"
                 raise InputError(f"{self.name}: {key} is {found}; a model of this size has {like.shape}")
-            if key != SETTINGS and not np.isfinite(self.state[key]).all():
+            if not np.isfinite(self.state[key]).all():
                 raise InputError(f"{self.name}: {key} holds a value that is not finite")
 
 

@@ -21,9 +21,14 @@ def is_traced(*arrays: object) -> bool:
     return any(isinstance(array, jax.core.Tracer) for array in arrays)
 
 
+def as_array(values: object) -> AnyArray:
+    """NumPy wherever the values are known, so that they can be checked even while a function is being traced."""
+    return jnp.asarray(values) if is_traced(*jax.tree.leaves(values)) else np.asarray(values)
+
+
 def check_mask(name: str, mask: AnyArray, shape: tuple[int, ...]) -> Bool[AnyArray, "..."]:
     """A user's mask as booleans, if it has this shape and, as far as can be known, padding only at the end."""
-    mask = jnp.asarray(mask) if is_traced(mask) else np.asarray(mask)
+    mask = as_array(mask)
     if mask.shape != shape:
         raise InputError(f"{name} must have shape {shape}, not {mask.shape}")
     if not is_traced(mask) and (not np.isin(mask, (0, 1)).all() or (mask[..., 1:] > mask[..., :-1]).any()):

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import TypeVar
+from typing import TypeVar, get_args
 
 import jax
 import jax.numpy as jnp
@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from rnncore_jax.errors import InputError
-from rnncore_jax.nn.arrays import AnyArray, Key, Rate, is_traced
+from rnncore_jax.nn.arrays import AnyArray, Key, Rate, as_array, is_traced
 from rnncore_jax.nn.bigru import Layers
 from rnncore_jax.nn.dropout import Dropout
 from rnncore_jax.nn.gru import GRU
@@ -62,8 +62,8 @@ def run_gru(
     """
     x, h0 = jnp.asarray(x), None if h0 is None else jnp.asarray(h0)
     _check_shapes(weights, x, h0)
-    if recurrence not in ("auto", "split", "fused", "plain"):
-        raise InputError(f"recurrence must be one of auto, split, fused, plain, not {recurrence!r}")
+    if recurrence not in get_args(Layout):
+        raise InputError(f"recurrence must be one of {', '.join(get_args(Layout))}, not {recurrence!r}")
     if not is_traced(dropout) and not 0 <= dropout < 1:
         raise InputError(f"dropout must be at least 0 and below 1, not {dropout}")
     return _run(weights, x, _mask(x, lengths), h0, Dropout(key, dropout), Scan(recurrence))
@@ -121,7 +121,7 @@ def _mask(x: AnyArray, lengths: Lengths | None) -> Bool[AnyArray, "batch time"]:
     batch, time = x.shape[:2]
     if lengths is None:
         return np.ones((batch, time), bool)
-    counts = jnp.asarray(lengths) if is_traced(*jax.tree.leaves(lengths)) else np.asarray(lengths)
+    counts = as_array(lengths)
     if counts.shape != (batch,) or not jnp.issubdtype(counts.dtype, jnp.integer):
         raise InputError(f"lengths must be {batch} whole numbers, one per row, not {counts.dtype} {counts.shape}")
     if not is_traced(counts) and not all(0 <= count <= time for count in counts.tolist()):
