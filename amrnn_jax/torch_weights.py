@@ -55,4 +55,4 @@ def import_torch(
         evidence=imported.state.get("evidence"),
         config=cast(Config, config),
     )
-    return Reader.of(as_ensemble(params), featurizer, Member.untrained(config)[:1])
+    return Reader.of(as_ensemble(params), featurizer, Member.untrained(config))

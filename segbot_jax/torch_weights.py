@@ -67,4 +67,4 @@ def import_torch(
         v=imported.state["nnV.weight"][0],
         config=cast(Config, config),
     )
-    return Segmenter.of(as_ensemble(params), featurizer, Member.untrained(config)[:1])
+    return Segmenter.of(as_ensemble(params), featurizer, Member.untrained(config))

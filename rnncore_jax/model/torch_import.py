@@ -52,6 +52,9 @@ def settle_import(
     kind: type[AnyModel], imported: Imported, table_key: str, vocabulary: Folder | AnyModel, clues: Clues, base: str
 ) -> Inputs:
     """`vocabulary` is a file of words, or the model that was exported. `base` is the preset for what nothing says."""
+    accepted = kind.config_type().group(*ARCHITECTURE).keys() - {"embedding_size", "vocabulary_size"}
+    if refused := sorted(clues.given.keys() - accepted):
+        raise InputError(f"import_torch has no use for {refused[0]}: it reads one model, and counts its embeddings")
     if isinstance(vocabulary, str | os.PathLike) and Path(vocabulary).is_dir():
         vocabulary = kind.load(vocabulary)
     if isinstance(vocabulary, kind):

@@ -138,6 +138,9 @@ def test_bare_weights_need_their_preset(package, unseen, tmp_path):
     state, words = package.state_dict(model.params), words_file(model, tmp_path)
     with pytest.raises(package.InputError, match=f"the weights do not show {unseen}"):
         package.import_torch(state, words)
+    for name in ("members", "embedding_size", "vocabulary_size"):
+        with pytest.raises(package.InputError, match=f"no use for {name}"):
+            package.import_torch(state, words, preset="default", **{name: 2})
     save_file(state, tmp_path / "w.safetensors")
     main = segbot_main if package is segbot else amrnn_main
     main(f"import-torch {tmp_path}/w.safetensors --vocab {words} --out {tmp_path}/m --preset default".split())
