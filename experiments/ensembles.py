@@ -3,7 +3,6 @@
 Members train independently, so one run of 16 gives every smaller ensemble: its first K members.
 """
 
-import statistics
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -11,7 +10,7 @@ import segbot_jax as segbot
 from experiments.benchmark.cases import model_case
 from experiments.benchmark.jax_side import train_work
 from experiments.benchmark.rows import Row
-from experiments.benchmark.worker import seconds
+from experiments.benchmark.worker import milliseconds_a_batch
 from experiments.corpora import disrpt_files
 from experiments.harness import Cells, Described, Place, describe, mean_of_members, percent, run
 from rnncore_jax.plots import figure
@@ -34,9 +33,7 @@ def accuracy(place: Place) -> Result:
 def step_time(place: Place) -> Result:
     def milliseconds(size: int) -> float:
         case = model_case(Row("train", "scidtb", {"members": size}), place.data_dir)
-        work = train_work(case)
-        work()
-        return 1000 * statistics.median(seconds(work) for _ in range(3)) / len(case.batches(1))
+        return milliseconds_a_batch(train_work(case), len(case.batches(1)))
 
     return {"step_ms": list(map(milliseconds, SIZES))}
 

@@ -38,7 +38,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         print(f"measuring {side}", file=sys.stderr)
         cells = _PARITY[: 1 if side == "PyTorch" else None] + goals_first
         results[side] = measure([*SIDE, side, platform], cells, share * (deadline - time.monotonic()))
-    print(f"\n{report(results, _PARITY, timings)}")
+    print()
+    print(report(results, _PARITY, timings, against_cudnn=platform == "gpu"))
     return 1 if failures(results) else 0
 
 

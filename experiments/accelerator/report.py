@@ -9,7 +9,7 @@ from rnncore_jax.text.display import table
 Results = Mapping[str, Figures]  # By side.
 _SIDES = ("scan", "kernel", "PyTorch")
 _FLAGS = {"scan": "--recurrence auto", "kernel": "--recurrence kernel"}
-GOALS = {"1": 1, "32": 10}  # Times PyTorch's speed, for so many members.
+GOALS = {"1": 1, "32": 10}  # Times cuDNN's speed, for so many members.
 
 
 def failures(results: Results) -> dict[tuple[str, str], str]:
@@ -25,7 +25,7 @@ def failures(results: Results) -> dict[tuple[str, str], str]:
     return found
 
 
-def report(results: Results, parity: Sequence[str], timings: Sequence[str]) -> str:
+def report(results: Results, parity: Sequence[str], timings: Sequence[str], against_cudnn: bool) -> str:
     failed = failures(results)
     trusted = [side for side in _FLAGS if not any((side, cell) in failed for cell in parity)]
 
@@ -42,7 +42,7 @@ def report(results: Results, parity: Sequence[str], timings: Sequence[str]) -> s
         flags = f"--members {members} {_FLAGS[best]}"
         if theirs is None:
             return ["-", "-", flags]
-        ratio, goal = theirs / times[best], GOALS.get(members)
+        ratio, goal = theirs / times[best], GOALS.get(members) if against_cudnn else None
         return [f"{ratio:.2f}", "-" if goal is None else f"{goal}, {'met' if ratio >= goal else 'missed'}", flags]
 
     checks = table(["difference from the plain scan", *_SIDES], [[c.split()[1], *figures(c, ".1e")] for c in parity])

@@ -4,7 +4,6 @@ A cell is "parity VARIANT", which gives a difference, or "MODEL MEMBERS", which 
 """
 
 import json
-import statistics
 import sys
 from functools import partial
 
@@ -17,7 +16,7 @@ import segbot_jax as segbot
 from experiments import stand_ins
 from experiments.benchmark.cases import Case, amrnn_case, segbot_case
 from experiments.benchmark.jax_side import for_the_twin, set_up_jax, train_work
-from experiments.benchmark.worker import Work, seconds, torch_device
+from experiments.benchmark.worker import milliseconds_a_batch, torch_device
 from experiments.bridge import twin_config
 from experiments.harness import Options, environment
 from rnncore_jax.nn import joint, recurrence
@@ -41,18 +40,13 @@ def _case(model: str, members: int, layout: Layout, small: bool) -> Case:
     return amrnn_case(amrnn.new(questions, **settings), questions, "train")
 
 
-def _milliseconds(work: Work, case: Case) -> float:
-    work()
-    return 1000 * statistics.median(seconds(work, 0.1) for _ in range(3)) / len(case.batches(1))
-
-
 def jax_cell(side: str, cell: str, platform: str) -> float:
     subject, detail = cell.split()
     if subject == "parity":
         run = recurrence.kernel if side == "kernel" else partial(joint.states, walk=Loop(Scan().unroll))
         return difference(run, recurrence.plain, VARIANTS[detail])
     case = _case(subject, int(detail), "kernel" if side == "kernel" else "auto", small=platform == "cpu")
-    return _milliseconds(train_work(case), case)
+    return milliseconds_a_batch(train_work(case), len(case.batches(1)))
 
 
 def torch_cell(cell: str, platform: str) -> float:
@@ -65,7 +59,7 @@ def torch_cell(cell: str, platform: str) -> float:
         return _difference_from_torch(device)
     case = _case(subject, int(detail), "auto", small=platform == "cpu")
     work, _ = best_model_work(for_the_twin(case), twin_config(case.model.config), device, train=True, compiling=False)
-    return _milliseconds(work, case)
+    return milliseconds_a_batch(work, len(case.batches(1)))
 
 
 def _difference_from_torch(device: str) -> float:

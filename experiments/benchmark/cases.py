@@ -1,6 +1,7 @@
 """Real batches and initial weights for the rows that time a whole model."""
 
 from collections.abc import Callable, Sequence
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
@@ -67,6 +68,7 @@ def _segbot(row: Row, data_dir: Path | None) -> Case:
 def segbot_case(model: segbot.Segmenter, documents: Sequence[segbot.Document], work: str) -> Case:
     encoded = model.encode(documents)
 
+    @cache
     def batches(shards: int) -> Sequence[Sharded]:
         if work == "train":
             return _sample(batching.epochs(encoded, model.config), 5, shards)
@@ -87,6 +89,7 @@ def _amrnn(row: Row, data_dir: Path | None) -> Case:
 def amrnn_case(model: amrnn.Reader, questions: Sequence[amrnn.Question], work: str) -> Case:
     encoded = model.encode(questions)
 
+    @cache
     def batches(shards: int) -> Sequence[Sharded]:
         if work == "train":
             return _sample(story_batching.epochs(encoded, model.config), 1 if len(model.members) > 1 else 2, shards)

@@ -6,6 +6,7 @@ import json
 import os
 import platform
 import resource
+import statistics
 import subprocess
 import sys
 import time
@@ -25,6 +26,12 @@ def seconds(work: Work, at_least: float = 0.15) -> float:
         work()
         passes += 1
     return (time.perf_counter() - started) / passes
+
+
+def milliseconds_a_batch(work: Work, batches: int) -> float:
+    """The median of three timings, after a pass that compiles."""
+    work()
+    return 1000 * statistics.median(seconds(work) for _ in range(3)) / batches
 
 
 def share_one_gpu() -> None:

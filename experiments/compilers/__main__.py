@@ -76,7 +76,8 @@ def breaches(program: Program, scan: Counts, kernel: Counts) -> Iterator[str]:
     # Where a step has megabytes to read, XLA rightly spends a launch to read them just once.
     if (per_step(scan, kernel) or 0) > MOST_PER_STEP and not program.long:
         yield f"the scan has {per_step(scan, kernel):.2f} launches a time step, not at most {MOST_PER_STEP}"
-    if (scan.host_loops or 0) > (kernel.host_loops or 0):
+    # Decoding stops when its rows are done, which the host may have to decide. The kernel has that loop too.
+    if (scan.host_loops or 0) > (0 if program.work == "train" else kernel.host_loops or 0):
         yield "a loop of the scan is outside the command buffers"
     if program.work == "train" and max(scan.gathered or 0, kernel.gathered or 0) > 2 * program.members:
         yield "the devices exchange more than gradients and losses"

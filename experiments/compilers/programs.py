@@ -1,7 +1,6 @@
 """The programs that training and prediction compile, on default settings, traced for any devices."""
 
 from collections.abc import Sequence
-from contextlib import nullcontext
 from functools import partial
 from typing import Literal, NamedTuple
 
@@ -17,7 +16,7 @@ from experiments.harness import Options
 from rnncore_jax.nn.arrays import Tree
 from rnncore_jax.nn.recurrence import Layout
 from rnncore_jax.nn.shards import Sharded
-from rnncore_jax.train.devices import make_mesh, sharded_step
+from rnncore_jax.train.devices import make_mesh, sharded_step, traced_for
 from rnncore_jax.train.step import Recipe, init_state
 
 ModelName = Literal["segbot", "amrnn"]
@@ -51,7 +50,7 @@ def trace(program: Program, recurrence: Layout, devices: Sequence[jax.Device]) -
     shards = mesh.shape["batch"] if program.work == "train" else 1
     batch = max(case.batches(shards), key=lambda one: sum(_time_steps(one)))
     if program.work == "predict":
-        with jax.sharding.use_abstract_mesh(mesh.abstract_mesh) if mesh.size > 1 else nullcontext():
+        with traced_for(mesh):
             traced = case.predict.trace(_placed(case.model.predictors, mesh, "members"), _placed(batch, mesh, None))
         return Tracing(traced, _time_steps(batch))
     recipe = Recipe(case.model.params.config, case.loss)

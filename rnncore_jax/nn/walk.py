@@ -57,8 +57,8 @@ class Loop:
     @partial(jax.jit, static_argnames=("self", "move", "reverse"))
     def __call__(self, move: Move, course: Course, reverse: tuple[bool, ...]) -> Sequences:
         directions, time, batch, hidden = course.shape
-        turns = math.ceil(time / self.unroll)
-        steps = math.ceil(time / turns)
+        steps = even_part(time, self.unroll)
+        turns = math.ceil(time / steps)
         overlap = turns * steps - time
         sequences = course.inputs, jnp.broadcast_to(course.mask[..., None], (directions, time, batch, 1))
         from_the_end = jnp.array(reverse)
@@ -90,6 +90,11 @@ class Loop:
 
         first = jnp.zeros((directions, batch, hidden), course.dtype), jnp.zeros(course.shape, course.dtype)
         return lax.fori_loop(0, turns, turn, first)[1]
+
+
+def even_part(total: int, most: int) -> int:
+    """The size of the fewest equal parts, of at most `most`, that cover `total`."""
+    return math.ceil(total / math.ceil(total / most))
 
 
 def _at(x: Array, time: Array) -> Array:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from typing import TypeVar
 
 import jax
@@ -43,11 +43,16 @@ def shard_batch(batch: Batch, mesh: Mesh) -> Batch:
     return batch if mesh.size == 1 else _split_first_axis(batch, mesh, "batch")
 
 
+def traced_for(mesh: Mesh) -> AbstractContextManager[object]:
+    """Code that is traced within this sees the mesh, where that has several devices."""
+    return jax.sharding.use_abstract_mesh(mesh.abstract_mesh) if mesh.size > 1 else nullcontext()
+
+
 def sharded_step(recipe: Recipe, mesh: Mesh) -> Wrapped:
     """The compiled `train_step`. It donates the state, and gives every host every member's loss."""
 
     def step(state: State, batch: Batch) -> tuple[State, jax.Array]:
-        with jax.sharding.use_abstract_mesh(mesh.abstract_mesh) if mesh.size > 1 else nullcontext():
+        with traced_for(mesh):
             return train_step(recipe, state, batch)
 
     shardings = NamedSharding(mesh, PartitionSpec("members")), NamedSharding(mesh, PartitionSpec())

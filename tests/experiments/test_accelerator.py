@@ -62,11 +62,17 @@ def test_the_fastest_side_with_parity_is_advised(difference, advice):
         "kernel": {"parity float32": difference, "segbot 32": 1.0, "amrnn 1": "no memory"},
         "PyTorch": {"parity float32": 0.0, "segbot 32": 12.0, "amrnn 1": 5.0},
     }
-    printed = re.sub(" +", " ", report(results, ["parity float32"], ["segbot 32", "amrnn 1"]))
+    printed = re.sub(" +", " ", report(results, ["parity float32"], ["segbot 32", "amrnn 1"], against_cudnn=True))
     assert f"| segbot | 32 | 3.00 | 1.00 | 12.00 | {advice} |" in printed
     assert "| amrnn | 1 | failed | failed | 5.00 | - | - | - |" in printed
     assert "scan, amrnn 1: no memory" in printed
     assert ("kernel, parity float32: differs" in printed) == (difference > 1e-4)
+
+
+def test_the_goal_is_judged_only_against_cudnn():
+    results = {side: {"segbot 1": 2.0} for side in ("scan", "kernel", "PyTorch")}
+    assert "| 1.00 | 1, met |" in re.sub(" +", " ", report(results, [], ["segbot 1"], against_cudnn=True))
+    assert "| 1.00 | - |" in re.sub(" +", " ", report(results, [], ["segbot 1"], against_cudnn=False))
 
 
 @pytest.mark.slow
@@ -93,7 +99,7 @@ def test_a_loops_body_counts_once_a_turn():
         ({}, {"kernel_calls": 4}, "4 kernel calls for 2 walks"),
         ({}, {"launches": 301}, "301 launches"),
         ({"launches": 802}, {}, "2.51 launches a time step"),
-        ({"host_loops": 1}, {}, "outside the command buffers"),
+        ({"host_loops": 1}, {"host_loops": 1}, "outside the command buffers"),
         ({}, {"gathered": 64}, "more than gradients"),
     ],
 )

@@ -15,7 +15,6 @@ import rnncore_jax
 import segbot_jax as segbot
 from rnncore_jax.errors import InputError
 from rnncore_jax.nn import joint, recurrence
-from rnncore_jax.nn.gru import GRU
 from rnncore_jax.nn.kernels import check, choice, gpu, tpu
 from rnncore_jax.nn.trees import cast
 from rnncore_jax.nn.walk import Loop
@@ -40,28 +39,8 @@ def interpreting():
 
 
 def outputs_and_gradients(run, members, directions, batch, time, hidden, after, gaps, seed, dtype="float32"):
-    rng = np.random.default_rng(seed)
-
-    def draw(*shape, scale=1.0):
-        return rng.uniform(-scale, scale, (members, *shape)).astype("f")
-
-    def gru():
-        recurrent = draw(3, hidden, hidden, scale=hidden**-0.5)
-        return GRU(draw(3, 2, hidden), recurrent, draw(3, hidden), draw(3, hidden) if after else None)
-
-    grus = cast([gru() for _ in range(directions)], dtype)
-    gap_states = [draw(batch, time, hidden) if gaps else None for _ in grus]
-    d_states, x = [draw(time, batch, hidden) for _ in grus], draw(batch, time, 2)
-    mask = jnp.asarray(rng.random((batch, time)) < 0.8)
-
-    def member(grus, x, gap_states, d_states):
-        states, pull_back = jax.vjp(lambda *given: run(*given[:2], mask, given[2]), grus, x, gap_states)
-        return states, pull_back(d_states)
-
-    arguments = grus, x, gap_states, d_states
-    if members == 1:
-        return cast(jax.jit(member)(*jax.tree.map(lambda x: x[0], arguments)), "float32")
-    return cast(jax.jit(jax.vmap(member))(*arguments), "float32")
+    variant = check.Variant(directions, hidden, after, gaps, dtype)
+    return check.states_and_gradients(run, variant, check.Sizes(members, batch, time), seed)
 
 
 @interpreting()

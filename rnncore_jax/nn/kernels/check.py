@@ -17,7 +17,7 @@ from rnncore_jax.nn.trees import cast
 
 Recurrence = Callable[..., list[Array]]  # From (directions, inputs, mask, gap states) to each direction's states.
 TOLERANCE = {"float32": 1e-4, "bfloat16": 5e-2}  # As a share of the largest value in each array.
-_MEMBERS, _BATCH, _TIME, _FEATURES = 2, 11, 70, 5  # Odd sizes, and more than one block of time on a TPU.
+_FEATURES = 5
 
 
 class Variant(NamedTuple):
@@ -28,6 +28,14 @@ class Variant(NamedTuple):
     reset_after: bool
     gap_states: bool
     dtype: str
+
+
+class Sizes(NamedTuple):
+    """The defaults fill no tile, and take more than one block of time on a TPU."""
+
+    members: int = 2
+    batch: int = 11
+    time: int = 70
 
 
 def check_on_first_use(kernel: Recurrence, scan: Recurrence, variant: Variant) -> None:
@@ -54,30 +62,37 @@ def _remembered_difference(kernel: Recurrence, scan: Recurrence, variant: Varian
 
 
 def difference(kernel: Recurrence, scan: Recurrence, variant: Variant) -> float:
-    """The worst among the states and all gradients, for random weights and inputs with gaps."""
-    rng, hidden = np.random.default_rng(0), variant.hidden
+    """The worst among the states and all gradients."""
+    ours, theirs = (jax.tree.leaves(states_and_gradients(run, variant, Sizes())) for run in (kernel, scan))
+    return float(np.max([np.abs(a - b).max() / np.abs(b).max() for a, b in zip(ours, theirs)]))
+
+
+def states_and_gradients(recurrence: Recurrence, variant: Variant, sizes: Sizes, seed: int = 0) -> Tree:
+    """For random weights, and random inputs with gaps. One member alone is run without `vmap`."""
+    rng, hidden = np.random.default_rng(seed), variant.hidden
+    members, batch, time = sizes
 
     def draw(*shape: int, scale: float = 1.0) -> np.ndarray:
-        return rng.uniform(-scale, scale, (_MEMBERS, *shape)).astype(np.float32)
+        return rng.uniform(-scale, scale, (members, *shape)).astype(np.float32)
 
     def gru() -> GRU:
         recurrent = draw(3, hidden, hidden, scale=hidden**-0.5)
-        return GRU(
-            draw(3, _FEATURES, hidden), recurrent, draw(3, hidden), draw(3, hidden) if variant.reset_after else None
-        )
+        second_bias = draw(3, hidden) if variant.reset_after else None
+        return GRU(draw(3, _FEATURES, hidden), recurrent, draw(3, hidden), second_bias)
 
     directions = cast([gru() for _ in range(variant.directions)], variant.dtype)
-    gap_states = [draw(_BATCH, _TIME, hidden) if variant.gap_states else None for _ in directions]
-    d_states = [draw(_TIME, _BATCH, hidden) for _ in directions]
-    inputs, mask = draw(_BATCH, _TIME, _FEATURES), jnp.asarray(rng.random((_BATCH, _TIME)) < 0.9)
+    gap_states = [draw(batch, time, hidden) if variant.gap_states else None for _ in directions]
+    d_states = [draw(time, batch, hidden) for _ in directions]
+    inputs, mask = draw(batch, time, _FEATURES), jnp.asarray(rng.random((batch, time)) < 0.85)
 
-    def results(recurrence: Recurrence) -> list[np.ndarray]:
-        def member(directions: Tree, inputs: Array, gap_states: Tree, d_states: Tree) -> Tree:
-            states, pull_back = jax.vjp(lambda d, x, g: recurrence(d, x, mask, g), directions, inputs, gap_states)
-            return states, pull_back(d_states)
+    def member(directions: Tree, inputs: Array, gap_states: Tree, d_states: Tree) -> Tree:
+        states, pull_back = jax.vjp(lambda d, x, g: recurrence(d, x, mask, g), directions, inputs, gap_states)
+        return states, pull_back(d_states)
 
-        with jax.default_matmul_precision("highest"):
-            found = jax.jit(jax.vmap(member))(directions, inputs, gap_states, d_states)
-        return [np.asarray(leaf, np.float32) for leaf in jax.tree.leaves(found)]
-
-    return float(np.max([np.abs(a - b).max() / np.abs(b).max() for a, b in zip(results(kernel), results(scan))]))
+    problem = directions, inputs, gap_states, d_states
+    with jax.default_matmul_precision("highest"):
+        if members == 1:
+            found = jax.jit(member)(*jax.tree.map(lambda x: x[0], problem))
+        else:
+            found = jax.jit(jax.vmap(member))(*problem)
+    return jax.tree.map(lambda leaf: np.asarray(leaf, np.float32), found)

@@ -3,7 +3,6 @@
 Pallas fetches the next stretch while this one computes, and leaves a direction's weights where they are.
 """
 
-import math
 from functools import partial
 
 import jax
@@ -16,7 +15,7 @@ from jaxtyping import Array
 from rnncore_jax.nn.arrays import Tree
 from rnncore_jax.nn.kernels.padding import padded, trimmed
 from rnncore_jax.nn.products import Products
-from rnncore_jax.nn.walk import Course, Move, Sequences
+from rnncore_jax.nn.walk import Course, Move, Sequences, even_part
 
 _LANES = 128
 _MOST_ROWS = 64
@@ -38,8 +37,8 @@ def walk(move: Move, course: Course, reverse: tuple[bool, ...], interpret: bool 
     directions, time, batch, hidden = course.shape
     sublanes = 32 // jax.tree.leaves(course.weights)[0].dtype.itemsize
     width = pl.cdiv(hidden, _LANES) * _LANES
-    rows = _even_part(pl.cdiv(batch, sublanes), _MOST_ROWS // sublanes) * sublanes
-    steps = _even_part(time, max(_BLOCK_ELEMENTS // (rows * width), 1))
+    rows = even_part(pl.cdiv(batch, sublanes), _MOST_ROWS // sublanes) * sublanes
+    steps = even_part(time, max(_BLOCK_ELEMENTS // (rows * width), 1))
     whole = padded(course, steps, rows, _LANES)
     stretches = pl.cdiv(time, steps)
 
@@ -103,8 +102,3 @@ class _UnitProducts(Products):
 
 def _from_the_end(reverse: tuple[bool, ...], direction: Array) -> Array:
     return jnp.where(direction == 0, int(reverse[0]), int(reverse[-1])) == 1
-
-
-def _even_part(total: int, most: int) -> int:
-    """The size of the fewest equal parts, of at most `most`, that cover `total`."""
-    return math.ceil(total / math.ceil(total / most))
