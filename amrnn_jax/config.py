@@ -53,4 +53,4 @@ class Config(Settings):
 
     def as_first_released(self) -> Self:
         """Version 0.1 compared stems while it fine-tuned an encoder, and its evidence weights were learned for that."""
-        return self.replace(match_stems=self.train_encoder, split_hyphens=False)
+        return super().as_first_released().replace(match_stems=self.train_encoder, split_hyphens=False)

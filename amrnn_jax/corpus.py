@@ -76,7 +76,7 @@ def _distinct_texts(
     distinct: dict[tuple[Words, bytes], int] = {}  # Equal words with other vectors are another text.
     numbered = []
     for question in questions:
-        texts, width = question.texts(), config.vector_size if config.own_vectors else 0
+        texts, width = question.texts(config.text_rules), config.vector_size if config.own_vectors else 0
         given = given_vectors(question.id, question.vectors, sum(map(len, texts)), width)
         if config.learned_size and not question.has_words:
             raise InputError(f"{question.id}: the model reads words too; vectors alone need hashes=0")

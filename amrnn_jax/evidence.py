@@ -4,14 +4,18 @@ The paper's hops never see the choices, and a few hundred questions are too few 
 These features need no training; the model learns one weight for each, and adds them to its own scores.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import product
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Int
 from scipy.ndimage import maximum_filter1d
 
-_WINDOWS = tuple(product((15, 30, 60), (40, 120)))  # Story words around one place, for the choice and the question.
+from rnncore_jax.text.shapes import split_like
+
+_CHOICE_WINDOWS, _QUESTION_WINDOWS = (15, 30, 60), (40, 120)  # Story words around one place.
+_WINDOWS = tuple(product(_CHOICE_WINDOWS, _QUESTION_WINDOWS))
+_MOST_ELEMENTS = 2**22  # Of an array with a column for each word of the story.
 FEATURES = (
     *(f"best passage ({choice}, {question})" for choice, question in _WINDOWS),
     "mean match",
@@ -39,47 +43,77 @@ class Matcher:
         story = vectors[np.concatenate([rows[number] for number in sentences])]
         self._centre = story.mean(0)  # What all words of a story share says nothing about any passage.
         self._story = _unit(story - self._centre)
+        self._stem_ids: dict[str, int] = {}
         self._stems = np.concatenate([self._stems_of(number) for number in sentences])
+        self._story_stems = len(self._stem_ids)  # A stem with a higher id is not in the story.
+        self._at_once = max(1, _MOST_ELEMENTS // len(story))  # Words, or texts.
 
-    def _stems_of(self, text: int) -> np.ndarray:
-        return np.array([word.lower()[:5] for word in self._words[text]], "U5")
+    def _stems_of(self, text: int) -> Int[np.ndarray, "words"]:
+        ids = self._stem_ids
+        return np.array([ids.setdefault(word.lower()[:5], len(ids)) for word in self._words[text]], np.int32)
 
-    def _matches(self, text: int) -> Float[np.ndarray, "words story"]:
+    def _keys(self, text: int) -> Int[np.ndarray, "words"]:
+        """What each word is compared by: its row of the vectors, or its stem. All stems that match nothing are one."""
+        return self._rows[text] if self._vectors.shape[1] else np.minimum(self._stems_of(text), self._story_stems)
+
+    def _matches(self, keys: Int[np.ndarray, "words"]) -> Float[np.ndarray, "words story"]:
         if self._vectors.shape[1]:
-            return _unit(self._vectors[self._rows[text]] - self._centre) @ self._story.T
-        same = self._stems_of(text)[:, None] == self._stems
+            return _unit(self._vectors[keys] - self._centre) @ self._story.T
+        same = keys[:, None] == self._stems
         return same / np.sqrt(np.maximum(same.sum(1, keepdims=True), 1))
+
+    def _in_parts(self, count: int) -> Iterator[slice]:
+        return (slice(start, start + self._at_once) for start in range(0, count, self._at_once))
+
+    def _nearby(
+        self, texts: Sequence[int], windows: Iterable[int]
+    ) -> tuple[dict[int, Float[np.ndarray, "texts story"]], list[Float[np.ndarray, "words"]]]:
+        """The mean match of each text's words within each window of the story. Then each word's best match."""
+        keys = list(map(self._keys, texts))
+        distinct, word_key = np.unique(np.concatenate(keys), return_inverse=True)
+        by_text = split_like(word_key, keys)
+        shares = np.stack([np.bincount(own, minlength=len(distinct)).astype(np.float32) / len(own) for own in by_text])
+        near = {window: np.zeros((len(texts), len(self._story)), np.float32) for window in windows}
+        best = np.zeros(len(distinct), np.float32)
+        for part in self._in_parts(len(distinct)):
+            matches = self._matches(distinct[part]).astype(np.float32, copy=False)
+            best[part] = matches.max(1)
+            for window, total in near.items():
+                total += shares[:, part] @ maximum_filter1d(matches, window, axis=1)
+        return near, [best[own] for own in by_text]
 
     def _likeness(self, texts: Sequence[int]) -> Float[np.ndarray, "texts texts"]:
         if self._vectors.shape[1]:
-            means = np.stack([self._vectors[self._rows[text]].mean(0) - self._centre for text in texts])
-        else:
-            stems = [self._stems_of(text) for text in texts]
-            means = np.stack([np.isin(np.unique(np.concatenate(stems)), own) for own in stems]).astype(float)
-        return _unit(means) @ _unit(means).T
+            means = _unit(np.stack([self._vectors[self._rows[text]].mean(0) - self._centre for text in texts]))
+            return means @ means.T
+        stems = [set(self._stems_of(text).tolist()) for text in texts]
+        return np.array([[len(a & b) / (len(a) * len(b)) ** 0.5 for b in stems] for a in stems])
 
     def evidence(self, asked: Sequence[int]) -> Float[np.ndarray, "choices features"]:
         """`FEATURES`, each relative to the question's other choices."""
-
-        def nearby(matches: np.ndarray, window: int) -> np.ndarray:
-            return maximum_filter1d(matches, window, axis=1).mean(0)
-
-        question, *choices = map(self._matches, asked)
-        asked_near = {window: nearby(question, window) for _, window in _WINDOWS}
-        features = []
-        for matches, likeness in zip(choices, self._likeness(asked)[1:]):
-            best, near = np.sort(matches.max(1)), {window: nearby(matches, window) for window in dict(_WINDOWS)}
-            passages = [(near[choice] + asked_near[question]).max() for choice, question in _WINDOWS]
-            others = (likeness[1:].sum() - 1) / (len(choices) - 1)
-            features.append([*passages, best.mean(), best[:2].mean(), best[-2:].mean(), likeness[0], others])
-        centred = np.array(features, np.float32) - np.mean(features, axis=0, dtype=np.float32)
+        question, *choices = asked
+        asked_near, _ = self._nearby([question], _QUESTION_WINDOWS)
+        in_story = []
+        for part in self._in_parts(len(choices)):
+            near, best_matches = self._nearby(choices[part], _CHOICE_WINDOWS)
+            passages = np.stack([(near[own] + asked_near[other]).max(1) for own, other in _WINDOWS], axis=1)
+            for own, best in zip(passages, map(np.sort, best_matches)):
+                in_story.append([*own, best.mean(), best[:2].mean(), best[-2:].mean()])
+        likeness = self._likeness(asked)[1:]
+        to_the_others = (likeness[:, 1:].sum(1) - 1) / (len(choices) - 1)
+        features = np.column_stack([in_story, likeness[:, 0], to_the_others]).astype(np.float32)
+        centred = features - features.mean(0)
         return centred / (centred.std(0) + 0.02)
 
     def prune(self, asked: Sequence[int], budget: int) -> tuple[int, ...]:
         """The sentences that best match the question and choices, in order, within `budget` words but at least one."""
         lengths = np.array([len(self._rows[number]) for number in self._sentences])
-        matches = np.concatenate([self._matches(text) for text in asked])
-        ranked = np.argsort(-np.maximum.reduceat(matches, lengths.cumsum() - lengths, axis=1).sum(0), kind="stable")
+        scores = np.zeros(len(lengths), np.float32)
+        for keys in map(self._keys, asked):
+            for part in self._in_parts(len(keys)):
+                by_sentence = np.maximum.reduceat(self._matches(keys[part]), lengths.cumsum() - lengths, axis=1)
+                scores = np.vstack([scores, by_sentence]).sum(0)
+        ranked = np.argsort(-scores, kind="stable")
         kept = ranked[: max(1, int(np.searchsorted(lengths[ranked].cumsum(), budget, "right")))]
         return tuple(self._sentences[i] for i in sorted(kept))
 

@@ -16,7 +16,8 @@ from rnncore_jax.nn.trees import over_members
 from rnncore_jax.runtime import compiled
 from rnncore_jax.text.shapes import fixed_batches
 
-_BATCH_WORDS = 8192
+_BATCH_WORDS = 8192  # Of stories.
+_TEXT_WORDS_A_STORY_WORD = 8  # A row with more words in its questions and choices counts as a longer story.
 
 
 class Prediction(NamedTuple):
@@ -33,9 +34,22 @@ def predict_batch(members: Params, batch: Batch) -> tuple[Array, Array]:
 
 def batches(corpus: Corpus) -> Iterator[tuple[list[Example], Batch]]:
     """Batches for prediction, each with its examples."""
-    examples = Examples(corpus)
-    for chosen, sizes in fixed_batches(examples.lengths, _BATCH_WORDS, lambda x: examples.measure(np.array(x)), 64):
+    rows = [row for example in corpus.examples for row in _within_budget(example)]
+    examples = Examples(corpus._replace(examples=rows))
+    lengths = [max(len(row.story), _text_words(row) // _TEXT_WORDS_A_STORY_WORD) for row in rows]
+    for chosen, sizes in fixed_batches(lengths, _BATCH_WORDS, lambda x: examples.measure(np.array(x)), 64):
         yield examples.take(np.array(chosen)), examples.collate(np.array(chosen), sizes)
+
+
+def _within_budget(example: Example) -> list[Example]:
+    """Questions that together would overfill a batch get a row each."""
+    if _text_words(example) <= _BATCH_WORDS * _TEXT_WORDS_A_STORY_WORD:
+        return [example]
+    return [example._replace(items=[item]) for item in example.items]
+
+
+def _text_words(example: Example) -> int:
+    return sum(len(text) for item in example.items for text in item.texts)
 
 
 def predict(members: Params, corpus: Corpus) -> list[Prediction]:

@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from operator import length_hint
 from typing import Self
 
 import numpy as np
@@ -11,7 +12,8 @@ from jaxtyping import Float
 
 from rnncore_jax.data.featurizer import as_matrix
 from rnncore_jax.errors import InputError
-from rnncore_jax.text.tokens import split_sentences, tokenize
+from rnncore_jax.text.sentences import split_sentences
+from rnncore_jax.text.tokens import NEWEST_RULES, tokenize
 
 MAX_STORY_CHARACTERS = 500_000
 MAX_TEXT_CHARACTERS = 5_000  # Of a question or a choice.
@@ -83,23 +85,37 @@ class Question:
             return self.story
         return self.vectors[: sum(map(len, self.story))].tobytes()
 
-    def texts(self) -> list[tuple[str, ...]]:
-        """The tokens of each sentence of the story, then of the question, then of each choice."""
-        return [*_story_tokens(self.story), *(_tokens(text) for text in (self.question, *self.choices))]
+    def texts(self, rules: int = NEWEST_RULES) -> list[tuple[str, ...]]:
+        """The tokens of each sentence of the story, then of the question, then of each choice.
+
+        `rules` is a model's `text_rules`. Vectors of your own that fit only another version's tokens get those.
+        """
+        texts = self._texts_by(rules)
+        if self.vectors is None or _has_a_row_each(self.vectors, texts):
+            return texts
+        versions = map(self._texts_by, range(1, NEWEST_RULES + 1))
+        return next((other for other in versions if _has_a_row_each(self.vectors, other)), texts)
+
+    def _texts_by(self, rules: int) -> list[tuple[str, ...]]:
+        return [*_story_tokens(self.story, rules), *(_tokens(text, rules) for text in (self.question, *self.choices))]
+
+
+def _has_a_row_each(vectors: object, texts: list[tuple[str, ...]]) -> bool:
+    return length_hint(vectors, -1) == sum(map(len, texts))
 
 
 def _strings(value: object) -> bool:
     return isinstance(value, list | tuple) and all(isinstance(item, str) for item in value)
 
 
-def _tokens(text: str) -> tuple[str, ...]:
-    return tuple(tokenize(text)[0])
+def _tokens(text: str, rules: int) -> tuple[str, ...]:
+    return tuple(tokenize(text, rules=rules)[0])
 
 
 @lru_cache(maxsize=256)
-def _story_tokens(story: str | tuple[str, ...]) -> list[tuple[str, ...]]:
-    sentences = split_sentences(story) if isinstance(story, str) else story
-    return [tokens for sentence in sentences if (tokens := _tokens(sentence))]
+def _story_tokens(story: str | tuple[str, ...], rules: int) -> list[tuple[str, ...]]:
+    sentences = split_sentences(story, rules) if isinstance(story, str) else story
+    return [tokens for sentence in sentences if (tokens := _tokens(sentence, rules))]
 
 
 def checked_questions(questions: Iterable[Question], use: str, answered: bool = True) -> list[Question]:

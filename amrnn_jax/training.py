@@ -47,7 +47,7 @@ def fit(
 
     resumed = settings_to_resume(out)
     setup = _featurize(settle(Reader, preset, settings, _implied(train), init_from, resumed), train)
-    model = Reader.untrained(*setup)
+    model = Reader.untrained(*setup, to_fit=True)
     data = {"training data": _contents(train), "development data": _contents(dev)}
     with run_folder(out, model, setup, hooks, data) as folder:
         batches = epochs(model.encode(train), model.config)
@@ -91,7 +91,8 @@ def _implied(train: Sequence[Question]) -> Mapping[str, object]:
 def _featurize(request: Request[Config], train: Sequence[Question]) -> Setup[Config]:
     if request.config.split_hyphens:
         raise InputError("split_hyphens is for SegBot: AMRNN always keeps a hyphenated word whole")
-    words = list(dict.fromkeys(text for question in train if question.has_words for text in question.texts()))
+    rules = request.config.text_rules
+    words = list(dict.fromkeys(text for question in train if question.has_words for text in question.texts(rules)))
     return featurize(request, words, **own_vectors(request, train[0].id, train[0].vectors))
 
 

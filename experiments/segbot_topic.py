@@ -32,9 +32,11 @@ def by_document(place: Place, **settings: Unpack[Options]) -> Result:
 
 def _untrained(model: segbot.Segmenter, dev: Sequence[Document], test: Sequence[Document]) -> dict[str, float]:
     """The best split of the model's own sentence vectors, with the penalty that wins on `dev`."""
+    source, rules = model.featurizer.source, model.config.text_rules
+    assert source is not None
 
     def errors(documents: Sequence[Document], penalties: Sequence[float]) -> list[float]:
-        vectors = [sentence_vectors(model.featurizer, document.units, cache=True) for document in documents]
+        vectors = [sentence_vectors(source, document.units, rules, cache=True) for document in documents]
         return [metrics.point_scores(documents, [choi.best_split(own, p) for own in vectors])["pk"] for p in penalties]
 
     _, penalty = min(zip(errors(dev, _PENALTIES), _PENALTIES))

@@ -9,7 +9,8 @@ from jaxtyping import Float
 from rnncore_jax.errors import require
 from rnncore_jax.model.locations import Folder, locate, on_disk
 from rnncore_jax.text.display import one_line
-from rnncore_jax.text.files import json_records, read_lines
+from rnncore_jax.text.files import read_lines
+from rnncore_jax.text.records import json_records
 from rnncore_jax.train.progress import EpochRecord
 
 if TYPE_CHECKING:

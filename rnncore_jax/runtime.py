@@ -2,11 +2,14 @@
 
 import os
 from collections.abc import Callable
+from functools import cache
 from pathlib import Path
 
 import jax
 from jax.sharding import Sharding
 from jax.stages import Wrapped
+
+from rnncore_jax.errors import InputError
 
 _IN_COMMAND_BUFFERS = "FUSION,DYNAMIC_SLICE_FUSION,CUBLAS,CUBLASLT,CUDNN,CUSTOM_CALL,CONDITIONAL,WHILE"
 
@@ -25,6 +28,21 @@ def compiled(
 def can_compile_side_by_side() -> bool:
     """On a GPU the compiler picks kernels by timing them, and any other work there would spoil its choice."""
     return jax.default_backend() != "gpu"
+
+
+def check_not_forked() -> None:
+    """Call this before running a program. JAX's threads do not survive a fork, and a child would wait for ever."""
+    if _first_process() != os.getpid():
+        raise InputError(
+            "this process was forked from one that had already run JAX, and would hang; "
+            'start it with multiprocessing.get_context("spawn")'
+        )
+
+
+@cache
+def _first_process() -> int:
+    """A forked child inherits the answer."""
+    return os.getpid()
 
 
 def cache_folder() -> Path:

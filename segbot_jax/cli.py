@@ -8,7 +8,8 @@ from pathlib import Path
 from rnncore_jax.cli.flags import Arguments, add_import_flags, add_input_format
 from rnncore_jax.cli.program import Program, load_model
 from rnncore_jax.errors import InputError
-from rnncore_jax.text.files import decode_lines, list_files, read_lines
+from rnncore_jax.text.files import read_lines
+from rnncore_jax.text.lines import decode_lines
 from segbot_jax import formats, output
 from segbot_jax.config import PRESETS, Config
 from segbot_jax.documents import Document
@@ -23,7 +24,7 @@ _STDIN = Path("<stdin>")
 
 def _inputs(args: Arguments) -> Iterator[tuple[Path, str, Iterator[str]]]:
     """Each input's path, format and lines. A file with no known extension is plain text."""
-    for path in list_files(args.paths) if args.paths else [_STDIN]:
+    for path in formats.document_files(args.paths, args.input_format) if args.paths else [_STDIN]:
         lines = decode_lines(sys.stdin.buffer, path) if path is _STDIN else read_lines(path)
         fallback = "conllu" if args.format == "conllu" and path is _STDIN else "text"
         yield path, args.input_format or formats.named_format(path) or fallback, lines
@@ -45,19 +46,22 @@ def _texts(args: Arguments, config: Config) -> Iterator[tuple[object, str | Docu
             yield from ((one.id, one.read_as(config)) for one in _documents(list(lines), path, format))
 
 
+def _relabelled(args: Arguments, model: Segmenter) -> Iterator[tuple[Path, list[str]]]:
+    for path, format, stream in _inputs(args):
+        if format not in ("conllu", "tok"):
+            raise InputError(f"{path}: --format conllu needs a .conllu or .tok file to copy")
+        lines = list(stream)
+        found = model.segment_many(_documents(lines, path, format), min_units=args.min_units, max_units=args.max_units)
+        yield path, list(conllu.relabel(lines, path, [[one.start for one in own] for own in found]))
+
+
 def _segment(args: Arguments) -> None:
     model: Segmenter = load_model(Segmenter, args)
-    limits = {"min_units": args.min_units, "max_units": args.max_units}
     if args.format == "conllu":
-        for path, format, stream in _inputs(args):
-            if format not in ("conllu", "tok"):
-                raise InputError(f"{path}: --format conllu needs a .conllu or .tok file to copy")
-            lines = list(stream)
-            found = model.segment_many(_documents(lines, path, format), **limits)
-            sys.stdout.writelines(conllu.relabel(lines, path, [[one.start for one in own] for own in found]))
+        sys.stdout.writelines(conllu.joined(_relabelled(args, model)))
         return
     ahead, behind = tee(_texts(args, model.config))
-    segmented = model.segment_stream((text for _, text in ahead), **limits)
+    segmented = model.segment_stream((text for _, text in ahead), min_units=args.min_units, max_units=args.max_units)
     results = (
         (id, segments if isinstance(text, str) else output.in_code_points(segments))
         for segments, (id, text) in zip(segmented, behind)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import ClassVar, Literal, Self
 
+from rnncore_jax.data.featurizer import Origin
 from rnncore_jax.errors import InputError
 from rnncore_jax.model.config import Settings, inherited
 from rnncore_jax.model.fields import setting
@@ -31,6 +32,7 @@ class Config(Settings):
     normalize_inputs: bool = setting(False, "model", "standardise the encoder's input")
     window: int = setting(128, "model", "units read at once", 8, 2**16 + 1)
     neighbours: int = setting(8, "input", "topics: cosines on each side; 0 for raw vectors", 0, 257)
+    encoder_prefix: str | None = setting(None, "input", "topics: text put before each sentence")
     loss: Literal["mean", "sum"] = setting("mean", "training", "over a batch's segments")
     split_sentences: bool | None = setting(None, "data", "whether sentences are read apart; None to follow the corpus")
 
@@ -40,6 +42,8 @@ class Config(Settings):
         super().__post_init__()
         if self.level == "topic" and self.fine_tune:
             raise InputError("fine_tune is for level edu: sentence vectors are always frozen")
+        if self.encoder_prefix is not None and not self.origin.pooled:
+            raise InputError("encoder_prefix is for level topic, with an encoder and the newest text_rules")
 
     def completed(self) -> Self:
         return super().completed().replace(split_sentences=self.split_sentences is not False)
@@ -47,6 +51,12 @@ class Config(Settings):
     @cached_property
     def program(self) -> tuple[object, ...]:
         return (*super().program, self.loss)
+
+    @property
+    def origin(self) -> Origin:
+        """The first rules took the mean of a sentence's pieces, whatever the encoder's own pooling."""
+        pooled = self.level == "topic" and bool(self.encoder) and self.text_rules > 1
+        return super().origin._replace(pooled=pooled, prefix=self.encoder_prefix)
 
     @property
     def learned_size(self) -> int:

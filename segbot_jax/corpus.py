@@ -11,7 +11,7 @@ from rnncore_jax.errors import InputError
 from rnncore_jax.text.shapes import split_like
 from segbot_jax.config import Config
 from segbot_jax.documents import Document
-from segbot_jax.topics import bags, neighbour_features, sentence_vectors
+from segbot_jax.topics import Bags, neighbour_features, sentence_vectors
 
 
 class Corpus(NamedTuple):
@@ -54,10 +54,15 @@ def _encode_sentences(
 ) -> tuple[Table, list[np.ndarray]]:
     distinct: dict[str, int] = {}
     sentence = np.array([distinct.setdefault(unit, len(distinct)) for sequence in sequences for unit in sequence])
-    vectors = sentence_vectors(featurizer, list(distinct), cache) if given is None else given
-    rows = sentence if given is None else np.arange(len(sentence))
+    texts, rules = list(distinct), config.text_rules
+    rows, vectors = (sentence, None) if given is None else (np.arange(len(sentence)), given)
+    if vectors is None and featurizer.source is not None:
+        vectors = sentence_vectors(featurizer.source, texts, rules, cache)
     if config.neighbours:
-        words, parts = bags(list(distinct)), zip(split_like(rows, sequences), split_like(sentence, sequences))
-        vectors = np.concatenate([neighbour_features(vectors[a], words[b], config.neighbours) for a, b in parts])
+        bags, parts = Bags(texts, rules), zip(split_like(rows, sequences), split_like(sentence, sequences))
+        compared = bags if vectors is None else vectors
+        vectors = np.concatenate([neighbour_features(compared, a, bags, b, config.neighbours) for a, b in parts])
         rows = np.arange(len(rows))
+    elif vectors is None:
+        vectors = Bags(texts, rules)[np.arange(len(texts))]
     return Table(np.zeros((len(vectors), 0), np.int32), vectors), split_like(rows, sequences)

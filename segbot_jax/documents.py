@@ -11,7 +11,8 @@ from jaxtyping import Float
 
 from rnncore_jax.data.featurizer import as_matrix
 from rnncore_jax.errors import InputError
-from rnncore_jax.text.tokens import sentence_starts, spaced, split_sentences, tokenize
+from rnncore_jax.text.sentences import sentence_starts, split_sentences
+from rnncore_jax.text.tokens import NEWEST_RULES, spaced, tokenize
 from segbot_jax.config import Config, Level
 
 
@@ -43,13 +44,18 @@ class Document:
             object.__setattr__(self, name, indices if name == "starts" or indices[:1] == (0,) else (0, *indices))
 
     @classmethod
-    def from_segments(cls, id: str, texts: Sequence[str], level: Level = "edu", split_hyphens: bool = False) -> Self:
+    def from_segments(
+        cls, id: str, texts: Sequence[str], level: Level = "edu", split_hyphens: bool = False, rules: int = NEWEST_RULES
+    ) -> Self:
         """A document from the raw text of each segment. It serves at either level.
 
         >>> Document.from_segments("a", ["If it rains,", "we stay."]).starts
         (0, 4)
         """
-        parts = [split_sentences(text) if level == "topic" else tokenize(text, split_hyphens)[0] for text in texts]
+        if level == "topic":
+            parts = [split_sentences(text, rules) for text in texts]
+        else:
+            parts = [tokenize(text, split_hyphens, rules)[0] for text in texts]
         if not parts or not all(parts):
             raise InputError(f"{id}: a document needs one or more segments, none of them blank")
         starts = list(accumulate(map(len, parts[:-1]), initial=0))
@@ -67,19 +73,20 @@ class Document:
 
     def read_as(self, config: Config) -> "Document":
         """The document in the units of a model."""
-        if self.texts is not None and self.vectors is None and (self.level != config.level or config.split_hyphens):
-            return self.from_segments(self.id, self.texts, config.level, bool(config.split_hyphens))
+        reading = config.level, bool(config.split_hyphens), config.text_rules
+        if self.texts is not None and self.vectors is None and reading != (self.level, False, NEWEST_RULES):
+            return self.from_segments(self.id, self.texts, *reading)
         if self.level != config.level:
             raise InputError(f"{self.id}: a document of level {self.level}, but the model's level is {config.level}")
         return self
 
-    def sentence_starts(self) -> Sequence[int]:
+    def sentence_starts(self, rules: int = NEWEST_RULES) -> Sequence[int]:
         """The given sentences, or else those that the splitter finds."""
-        return sentence_starts(*spaced(self.units)) if self.sentences is None else self.sentences
+        return sentence_starts(*spaced(self.units), rules) if self.sentences is None else self.sentences
 
     def sequences(self, config: Config) -> list[tuple[int, int]]:
         """The spans of units that a model reads independently of each other."""
-        starts = self.sentence_starts() if config.by_sentence else (0,)
+        starts = self.sentence_starts(config.text_rules) if config.by_sentence else (0,)
         return list(pairwise((*starts, len(self.units))))
 
 

@@ -92,11 +92,12 @@ def starts_of(cuts: Sequence[Sequence[Cut]]) -> Starts:
     return [[0, *(cut.stop for cut in own[:-1])] for own in cuts]
 
 
-def calibration(documents: Sequence[Document], cuts: Sequence[Sequence[Cut]]) -> float:
+def calibration(documents: Sequence[Document], cuts: Sequence[Sequence[Cut]], by_sentence: bool = True) -> float:
     """A cut is right if it is the next gold boundary after its own segment's start."""
     confidences, hits = [], []
     for document, starts, own in zip(documents, starts_of(cuts), cuts):
-        stops = sorted({*document.starts, *(document.sentences or ()), len(document.units)})
+        forced = (document.sentences or ()) if by_sentence else ()
+        stops = sorted({*document.starts, *forced, len(document.units)})
         confidences += [cut.probability for cut in own]
         hits += [stops[bisect_right(stops, start)] == cut.stop for start, cut in zip(starts, own)]
     return calibration_error(confidences, hits)

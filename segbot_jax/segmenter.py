@@ -18,7 +18,6 @@ from rnncore_jax.nn.recurrence import Layout
 from rnncore_jax.nn.trees import over_members
 from rnncore_jax.plots import heat_map
 from rnncore_jax.text.streams import in_groups
-from rnncore_jax.text.tokens import sentence_offsets, sentence_starts, tokenize
 from segbot_jax import metrics
 from segbot_jax.batching import Example, Examples, epochs
 from segbot_jax.config import Config
@@ -28,6 +27,7 @@ from segbot_jax.layout import Batch
 from segbot_jax.limits import checked_limits, divisible
 from segbot_jax.model import Params, init, log_probabilities
 from segbot_jax.pointer import Pointer
+from segbot_jax.raw_text import parse
 from segbot_jax.windows import Cut, find_cuts
 
 if TYPE_CHECKING:
@@ -99,7 +99,7 @@ class Segmenter(Model[Config, Params]):
         cuts, metric = find_cuts(self.predictors, corpus), metrics.headline(self.config.level)
         scores = metrics.score(corpus.documents, metrics.starts_of(cuts))
         alone = self.member_scores(corpus) if len(self.usable) > 1 else [scores]
-        scores["calibration_error"] = metrics.calibration(corpus.documents, cuts)
+        scores["calibration_error"] = metrics.calibration(corpus.documents, cuts, self.config.by_sentence)
         scores["members"] = spread(self.by_member(one[metric] for one in alone))
         return scores
 
@@ -139,15 +139,7 @@ class Segmenter(Model[Config, Params]):
             return Document.from_vectors("text", text, level=config.level) if len(text) else None, range(len(text) + 1)
         if not isinstance(text, str):
             return Document("text", text, level=config.level) if text else None, range(len(text) + 1)
-        sentences = None
-        if config.level == "topic":
-            offsets = sentence_offsets(text)
-            units = [text[start:end].strip() for start, end in pairwise([*offsets, len(text)])]
-        else:
-            units, offsets = tokenize(text, bool(config.split_hyphens))
-            sentences = sentence_starts(text, offsets) if config.by_sentence else None
-        document = Document("text", units, sentences=sentences, level=config.level) if units else None
-        return document, [*offsets, len(text)]
+        return parse(text, config)
 
     def _cuts(self, documents: list[Document], least: int, most: int) -> list[list[Cut]]:
         if not documents:

@@ -6,46 +6,69 @@ from collections.abc import Sequence
 import numpy as np
 from jaxtyping import Float, Int
 
-from rnncore_jax.data.featurizer import Featurizer
 from rnncore_jax.text.encoder import Encoder
 from rnncore_jax.text.tokens import normalize, tokenize
+from rnncore_jax.text.vectors import WordVectors
 
 BAG = 2048  # Width of a hashed bag of words.
+_BLOCK = 2048  # Sentences whose vectors exist at once.
 
 
-def _words(sentence: str) -> list[str]:
-    return list(map(normalize, tokenize(sentence)[0])) or [""]
+def _words(sentence: str, rules: int) -> list[str]:
+    return list(map(normalize, tokenize(sentence, rules=rules)[0])) or [""]
 
 
-def bags(sentences: Sequence[str]) -> Int[np.ndarray, "sentences bag"]:
+class Bags:
     """Which words each sentence has. Short words say little about the topic, and six letters make a rough stem."""
-    found = np.zeros((len(sentences), BAG), np.int8)
-    for bag, sentence in zip(found, sentences):
-        stems = [word.lower()[:6] for word in _words(sentence) if len(word) > 3 or not word.isascii()]
-        bag[[zlib.crc32(stem.encode()) % BAG for stem in stems]] = 1
-    return found
+
+    def __init__(self, sentences: Sequence[str], rules: int) -> None:
+        self._buckets = []
+        for sentence in sentences:
+            stems = [word.lower()[:6] for word in _words(sentence, rules) if len(word) > 3 or not word.isascii()]
+            self._buckets.append(np.array([zlib.crc32(stem.encode()) % BAG for stem in stems], np.int16))
+
+    def __getitem__(self, sentences: Int[np.ndarray, "n"]) -> Int[np.ndarray, "n bag"]:
+        """Only those that are asked for become a matrix, since all of a long text's would fill the memory."""
+        found = np.zeros((len(sentences), BAG), np.int8)
+        for bag, sentence in zip(found, sentences.tolist()):
+            bag[self._buckets[sentence]] = 1
+        return found
 
 
-def sentence_vectors(featurizer: Featurizer, sentences: Sequence[str], cache: bool) -> Float[np.ndarray, "n width"]:
-    """An encoder's sentence vectors, the mean of the words' vectors, or failing both, bags of words."""
-    source = featurizer.source
+def sentence_vectors(
+    source: WordVectors | Encoder, sentences: Sequence[str], rules: int, cache: bool
+) -> Float[np.ndarray, "n width"]:
+    """An encoder's own, or the mean of the words' vectors."""
     if isinstance(source, Encoder):
         return source.sentence_vectors(list(map(normalize, sentences)), cache)
-    if source is None:
-        return bags(sentences).astype(np.float32)
-    return np.stack([source.lookup(_words(sentence)).mean(0) for sentence in sentences])
+    return np.stack([source.lookup(_words(sentence, rules)).mean(0) for sentence in sentences])
 
 
 def neighbour_features(
-    vectors: Float[np.ndarray, "n width"], bag: Int[np.ndarray, "n bag"], reach: int
+    vectors: Float[np.ndarray, "all width"] | Bags,
+    rows: Int[np.ndarray, "n"],
+    bags: Bags,
+    sentences: Int[np.ndarray, "n"],
+    reach: int,
 ) -> Float[np.ndarray, "n 6*reach"]:
     """How like its neighbours each sentence of a document is: by its vector, as is and centred, and by rare words.
 
-    Given the vectors themselves, a model memorises its training passages. Cosines say nothing about which they are.
+    The document is `vectors[rows]` and `bags[sentences]`. Given the vectors themselves, a model memorises its training
+    passages. Cosines say nothing about which they are.
     """
-    counts = bag.sum(0, dtype=np.float32)
-    rare_words = bag[:, counts > 0] * np.log((len(bag) + 1) / counts[counts > 0])
-    return 4 * np.hstack([_cosines(view, reach) for view in (vectors, vectors - vectors.mean(0), rare_words)])
+    starts = range(0, len(rows), _BLOCK)
+    mean = np.sum([vectors[rows[at : at + _BLOCK]].sum(0, np.float32) for at in starts], axis=0) / len(rows)
+    counts = np.sum([bags[sentences[at : at + _BLOCK]].sum(0, np.float32) for at in starts], axis=0)
+    rarity = np.log((len(rows) + 1) / counts[counts > 0])
+
+    def block(start: int) -> np.ndarray:
+        with_neighbours = slice(max(start - reach, 0), start + _BLOCK + reach)
+        own = vectors[rows[with_neighbours]].astype(np.float32)
+        rare_words = bags[sentences[with_neighbours]][:, counts > 0] * rarity
+        cosines = np.hstack([_cosines(view, reach) for view in (own, own - mean, rare_words)])
+        return cosines[start - with_neighbours.start :][:_BLOCK]
+
+    return 4 * np.concatenate(list(map(block, starts)))
 
 
 def _cosines(vectors: Float[np.ndarray, "n width"], reach: int) -> Float[np.ndarray, "n 2*reach"]:

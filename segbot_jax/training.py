@@ -21,6 +21,7 @@ from segbot_jax.segmenter import Segmenter
 from segbot_jax.topics import BAG
 
 _NO_WORDS = {"hashes": 0, "neighbours": 0}
+_LEAST_CEILING = 0.98  # Of F1. Reading sentences apart is worth about the rest.
 
 
 def fit(
@@ -49,8 +50,8 @@ def fit(
     hooks.check(settings, dev)
 
     resumed = settings_to_resume(out)
-    setup = _featurize(settle(Segmenter, preset, settings, _implied(train), init_from, resumed), train)
-    model = Segmenter.untrained(*setup)
+    setup = _featurize(settle(Segmenter, preset, settings, _implied(train), init_from, resumed), train, resumed)
+    model = Segmenter.untrained(*setup, to_fit=True)
     train, dev = ([document.read_as(model.config) for document in part] for part in (train, dev))
     data = {"training data": _contents(train), "development data": _contents(dev)}
     with run_folder(out, model, setup, hooks, data) as folder:
@@ -90,7 +91,9 @@ def _implied(train: Sequence[Document]) -> Mapping[str, object]:
     return {"level": train[0].level, **({} if train[0].has_words else _NO_WORDS)}
 
 
-def _featurize(request: Request[Config], train: Sequence[Document]) -> Setup[Config]:
+def _featurize(
+    request: Request[Config], train: Sequence[Document], resumed: Mapping[str, object] | None = None
+) -> Setup[Config]:
     """Learn what the caller left open, so that raw text is later cut up the way the corpus was."""
     config = request.config
     train = [document.read_as(config) for document in train]
@@ -103,12 +106,19 @@ def _featurize(request: Request[Config], train: Sequence[Document]) -> Setup[Con
         hyphenated = sum(count for word, count in counts.items() if "-" in word.strip("-"))
         learned["split_hyphens"] = all(document.texts is None for document in train) and counts["-"] > hyphenated
     if config.split_sentences is None:
-        learned["split_sentences"] = config.level == "topic" or _mostly_by_sentence(train)
+        suggested = config.level == "topic" or _reads_by_sentence(train, config.text_rules)
+        learned["split_sentences"] = (resumed or {}).get("split_sentences", suggested)
     return featurize(request, words, **learned)
 
 
-def _mostly_by_sentence(train: Sequence[Document]) -> bool:
-    return 2 * sum(one.sentences is not None or len(one.sentence_starts()) == 1 for one in train) > len(train)
+def _reads_by_sentence(train: Sequence[Document], rules: int) -> bool:
+    """That cuts at every sentence's start. So most sentences must be known, and nearly all must start a segment."""
+    sentences = [document.sentence_starts(rules) for document in train]
+    known = sum(document.sentences is not None or len(own) == 1 for document, own in zip(train, sentences))
+    false_cuts = sum(len(set(own) - {0, *document.starts}) for document, own in zip(train, sentences))
+    starts = sum(len({0, *document.starts}) for document in train)
+    best_possible_f1 = 2 * starts / (2 * starts + false_cuts)
+    return 2 * known > len(train) and best_possible_f1 >= _LEAST_CEILING
 
 
 def _scorer(untrained: Segmenter, dev: Sequence[Document]) -> Scorer[Segmenter] | None:

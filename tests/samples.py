@@ -22,6 +22,8 @@ SEGMENTS = {
     "doc.conllu": conllu("BeginSeg=Yes"),
     "doc.tok": conllu("Seg=B-seg", "Seg=O"),
     "doc.gum.conllu": conllu("Discourse=joint:1->2|MSeg=a-b", "MSeg=B-seg"),
+    "doc.both.conllu": conllu("Discourse=joint:1->2|BeginSeg=Yes", "Discourse=joint:1->2"),
+    "doc.wrapped.dis": "( Root (span 1 2)\n ( Nucleus (leaf 1) (text _!We\n  left_!) )\n ( Satellite (leaf 2)\n (text _!as rain\nfell_!) )\n)\n",
     "doc.jsonl": '{"id": "doc", "segments": ["We left ", "as rain fell"]}\n',
     "doc.edus": "We left\nas rain fell <P>\n",
     "doc.dis": "( Root (span 1 2)\n ( Nucleus (leaf 1) (text _!We left_!) )\n ( Satellite (leaf 2) (text _!as rain fell_!) )\n)\n",
@@ -43,6 +45,15 @@ QUESTIONS = {
     "qa.csv": 'story,question,A,B,C,D,answer\n"A fox hid, then ran.",Who hid?,an owl,fox 1,a hen,no one,1\n',
     "excel.csv": "My quiz;;\n;;\nStory;QUESTION;Option 1;Option 2;Option 3;Option 4;Option 5;Answer\nA fox hid, then ran.;Who hid?;an owl;fox 1;a hen;no one;;b\n",
     "qa.tsv": "answer\tquestion\tstory\tchoice_1\tchoice_0\tchoice_2\tchoice_3\n1\tWho hid?\tA fox hid, then ran.\tfox 1\tan owl\ta hen\tno one\n",
+    "race.txt": json.dumps(
+        {"article": _RECORD["story"], "questions": ["Who hid?"], "options": [_RECORD["choices"]], "answers": ["B"]}
+    ),
+    "race.jsonl": json.dumps(
+        {"article": _RECORD["story"], "question": "Who hid?", "options": _RECORD["choices"], "answer": "B"}
+    ),
+    "labelled.jsonl": json.dumps(
+        _RECORD | {"choices": {"text": _RECORD["choices"], "label": list("1234")}, "answerKey": "2"}
+    ),
     "mc500.dev.tsv": "mc500.dev.0\tAuthor\tA fox hid,\\newlinethen ran."
     + "\tone: Who hid?\tan owl\tfox 1\ta hen\tno one" * 4
     + "\n",
@@ -51,6 +62,7 @@ QUESTIONS = {
 SAVED_AS = {
     "clean": str.encode,
     "bom-crlf": lambda text: text.replace("\n", "\r\n").encode("utf-8-sig"),
+    "mac": lambda text: text.replace("\n", "\r").encode(),
     "utf-16": lambda text: text.encode("utf-16"),
     "utf-16-without-bom": lambda text: text.encode("utf-16-be"),
     "blank-lines-and-spaces": lambda text: ("\n" + text.replace("\n", "  \n\n")).encode(),

@@ -79,7 +79,13 @@ def test_text_stays_text(run, reader, tmp_path):
     for command in ("segbot segment in.jsonl", "amrnn answer in.jsonl --model m"):
         page, text = run(f"{command} --format html"), run(command)
         assert "<script" not in page and "&lt;" in page and "--shade:" in page
-        assert "\x1b" not in text and "[bold]" in text
+        assert "\x1b" not in text + page and "[bold]" in text
+
+
+def test_every_id_comes_back_as_valid_json(run):
+    lines = "".join(f'{{"id": {id}, "text": "Oak"}}\n' for id in ("NaN", "[-Infinity]", "1e999", "1.5"))
+    printed = run("segbot segment --input-format jsonl --format jsonl", stdin=lines)
+    assert [json.loads(line)["id"] for line in printed.splitlines()] == [None, ["-Infinity"], "1e999", 1.5]
 
 
 def test_results_before_a_bad_line_are_not_lost(run, capsys, tmp_path):
@@ -97,6 +103,10 @@ def test_results_before_a_bad_line_are_not_lost(run, capsys, tmp_path):
         ("segbot segment --model .", "not a model folder"),
         ("segbot train --train doc.tok --out o --epochs 0", "epochs must be at least 1"),
         ("segbot train --train doc.tok --out o --epochs x", "invalid int value"),
+        ("segbot train --train doc.tok --out o --hidden 16000 --layers 64", "weights needs at least 9,"),
+        ("amrnn train --train qa.csv --out o --members 4000 --hashes 9000000", "training 4,000 members of 576,"),
+        ("segbot train --train doc.tok --out hf://a/b", "only read from the Hugging Face Hub"),
+        ("segbot train --train doc.tok --out o --encoder-prefix query:", "encoder_prefix is for level topic"),
         ("segbot train --train doc.tok --out doc.edus", "is a file"),
         ("segbot train --train doc.tok --out o --vectors doc.edus", "doc.edus:1: expected a word"),
         ("segbot train --train doc.tok --out o --distributed 127.0.0.1:1 2 2", "rank from 0"),

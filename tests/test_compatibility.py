@@ -10,6 +10,7 @@ from pathlib import Path
 
 import flax.serialization
 import jax
+import numpy as np
 import pytest
 
 import amrnn_jax as amrnn
@@ -32,13 +33,31 @@ def enter(tmp_path, monkeypatch):
         monkeypatch.chdir(shutil.copytree(FORMAT_1, tmp_path / "saved") / name)
         package = segbot if name.startswith("segbot") else amrnn
         expected, further = (json.loads(Path(file).read_text()) for file in ("expected.json", "further.json"))
-        return package, package.read("train.jsonl"), expected, further
+        return package, package.read(Path().glob("train.*")), expected, further
 
     return enter
 
 
-# The last two began with settings that version 0.1 overrode in silence, and that a new run would obey or refuse.
-@pytest.mark.parametrize("name", ["segbot_jax", "amrnn_jax", "segbot_jax-overridden", "amrnn_jax-fine-tuned"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "segbot_jax",
+        "amrnn_jax",
+        # These began with settings that version 0.1 overrode in silence, and that a new run would obey or refuse.
+        "segbot_jax-overridden",
+        "amrnn_jax-fine-tuned",
+        # A new run would cut these texts otherwise, read across these sentences, and pool as this encoder says.
+        *(
+            pytest.param(name, marks=pytest.mark.slow)
+            for name in (
+                "segbot_jax-raw-text",
+                "amrnn_jax-raw-text",
+                "segbot_jax-across-sentences",
+                "segbot_jax-pooled",
+            )
+        ),
+    ],
+)
 def test_format_1_opens_resumes_and_trains_on_as_it_would_have(name, enter, capsys):
     package, train, expected, further = enter(name)
     old = package.load("run")
@@ -56,6 +75,19 @@ def test_format_1_opens_resumes_and_trains_on_as_it_would_have(name, enter, caps
     losses = [json.loads(line)["loss"] for line in Path("run/metrics.jsonl").read_text().splitlines()]
     assert_close(losses, further["losses"], 1e-4)
     assert outputs(package.load("run"), train) == pytest.approx(further["outputs"], abs=1e-4)
+
+
+def test_an_old_model_cuts_raw_text_as_it_did_and_can_join_a_new_one(enter, caplog):
+    _, train, expected, _ = enter("segbot_jax-raw-text")
+    old = segbot.load("run")
+    assert [one.text for one in old.segment(expected["text"], max_units=1)] == expected["segments"]
+    assert segbot.stack([old, segbot.new(train, split_sentences=False, **expected["settings"])]).config.text_rules == 1
+    assert "differ in text_rules" in caplog.text
+
+
+def test_own_vectors_for_the_first_releases_tokens_still_fit():
+    question = amrnn.Question("", "Node.js broke.", "What?", ["it", "all"], vectors=np.ones((9, 2)))
+    assert question.texts()[0] == ("Node", ".", "js", "broke", ".")
 
 
 @pytest.mark.parametrize(

@@ -60,4 +60,4 @@ def _add_flag(group: argparse._ArgumentGroup, field: Field) -> None:
     elif field.type is int:
         add(type=int, metavar="N")
     else:
-        add(metavar="FILE" if field.name == "vectors" else "NAME")
+        add(metavar={"vectors": "FILE", "encoder": "NAME"}.get(field.name, "TEXT"))

@@ -3,6 +3,8 @@
 import html
 from collections.abc import Iterable, Iterator
 
+from rnncore_jax.text.display import visible
+
 _STYLE = """
 body { font: 17px/1.9 system-ui, sans-serif; max-width: 50rem; margin: 2rem auto; padding: 0 1rem; color: #1c2330 }
 h1 { font-size: 1.4rem; margin: 0 } h2 { font-size: 1.05rem; margin: 1.6rem 0 .3rem } h3, .note { color: #5b6472 }
@@ -13,7 +15,7 @@ span { background: rgb(66 133 244 / calc(var(--shade) * 45%)); border-radius: 3p
 
 
 def escape(text: object) -> str:
-    return html.escape(str(text))
+    return html.escape(visible(str(text)))
 
 
 def shaded(text: str, shade: float, hover: str) -> str:

@@ -2,8 +2,6 @@
 
 import dataclasses
 import json
-import os
-import signal
 import sys
 from collections.abc import Callable, Iterable, Sequence
 from importlib.metadata import version
@@ -12,13 +10,13 @@ from typing import get_args
 
 import jax
 
+from rnncore_jax.cli.ending import INTERRUPTED, cause_of, end_quietly, flush_or_drop_output
 from rnncore_jax.cli.flags import Arguments, Parser, add_input_format, add_settings
 from rnncore_jax.cli.process import set_up_process
 from rnncore_jax.cli.terminal import scores_table
 from rnncore_jax.errors import InputError
 from rnncore_jax.model.ensemble import AnyModel, SomeModel
 from rnncore_jax.nn.recurrence import Layout
-from rnncore_jax.text.display import one_line
 from rnncore_jax.train.hosts import together
 
 
@@ -65,7 +63,7 @@ class Program:
         parser.set_defaults(run=run)
         if model:
             bundled = self._default_model
-            text = "model folder" + (" (default: the bundled English EDU model)" if bundled else "")
+            text = "folder or hf://USER/NAME" + (" (default: the bundled English EDU model)" if bundled else "")
             parser.add_argument("--model", metavar="DIR", default=bundled, required=not bundled, help=text)
             parser.add_argument("--member", type=int, metavar="I", help="use one member of an ensemble")
             parser.add_argument("--recurrence", choices=get_args(Layout), help="in place of the model's own")
@@ -94,19 +92,21 @@ class Program:
         args = self._parser.parse_args(argv)
         if argv is None:
             set_up_process(distributed=vars(args).get("distributed") is not None)
+            end_quietly(self._parser.prog)
             sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace", newline="")  # type: ignore[union-attr]
         try:
             args.run(args)
             sys.stdout.flush()
         except BrokenPipeError:
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Or the flush at exit fails too.
-        except (InputError, OSError) as error:
-            named = isinstance(error, OSError) and error.filename
-            message = f"{error.filename}: {error.strerror}" if named else str(error)  # type: ignore[union-attr]
-            print(f"{self._parser.prog}: {one_line(message)}", file=sys.stderr)
-            return 2
+            flush_or_drop_output()
         except KeyboardInterrupt:
-            return 128 + signal.SIGINT
+            return INTERRUPTED
+        except Exception as error:
+            if (cause := cause_of(error)) is None:
+                raise
+            flush_or_drop_output()
+            print(f"{self._parser.prog}: {cause}", file=sys.stderr)
+            return 2
         return 0
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 from jaxtyping import Float
@@ -17,6 +17,21 @@ from rnncore_jax.text.vectors import WordVectors, read_vectors
 from rnncore_jax.text.vocabulary import Vocabulary
 
 
+class Origin(NamedTuple):
+    """Where pretrained vectors come from. The last three are for `Encoder.load`."""
+
+    vectors: str | None
+    encoder: str | None
+    layers: int
+    pooled: bool = False
+    prefix: str | None = None
+
+    def load(self) -> WordVectors | Encoder | None:
+        if self.vectors:
+            return read_vectors(Path(self.vectors))
+        return Encoder.load(self.encoder, self.layers, self.pooled, self.prefix) if self.encoder else None
+
+
 @dataclass(frozen=True, eq=False)
 class Featurizer:
     """The part of a model that lives on the host: its vocabulary and its source of pretrained vectors."""
@@ -25,14 +40,13 @@ class Featurizer:
     source: WordVectors | Encoder | None = None
 
     @classmethod
-    def build(
-        cls, sequences: Sequence[Sequence[str]], vectors: str | None = None, encoder: str | None = None, layers: int = 0
-    ) -> Self:
-        source = read_vectors(Path(vectors)) if vectors else Encoder.load(encoder, layers) if encoder else None
-        return cls(Vocabulary.of(sequences), source)
+    def build(cls, sequences: Sequence[Sequence[str]], origin: Origin | None = None) -> Self:
+        return cls(Vocabulary.of(sequences), None if origin is None else origin.load())
 
     @property
     def width(self) -> int:
+        if isinstance(self.source, Encoder):
+            return self.source.width
         return 0 if self.source is None else self.source.table.shape[1]
 
     def encode(

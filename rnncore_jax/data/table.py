@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Int, Real
 
 from rnncore_jax.nn.embedding import Pieces, Tokens
 from rnncore_jax.text.encoder import Encoder
@@ -35,7 +35,7 @@ class Table:
     """A row per distinct word, or per occurrence where vectors depend on context."""
 
     ids: Int[np.ndarray, "rows features"]
-    vectors: Float[np.ndarray, "rows width"]
+    vectors: Real[np.ndarray, "rows width"]  # Bags of words are kept as bytes.
     chunks: Chunks | None = None
 
     def measure(self, sequences: Sequence[Rows], at_least: int = 1) -> Sizes:
@@ -55,7 +55,7 @@ class Table:
         rows = np.resize(used, sizes["distinct"])
         tokens = Tokens(
             ids=self.ids[rows],
-            vectors=self.vectors[rows],
+            vectors=self.vectors[rows].astype(np.float32, copy=False),
             pieces=self.chunks and self.chunks.gather(rows, sizes, whole),
             unsharded=() if whole is None else (_index_in(whole, rows),),
         )

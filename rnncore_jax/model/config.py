@@ -9,11 +9,12 @@ from functools import cached_property
 from pathlib import PurePath
 from typing import ClassVar, Literal, Self
 
-from rnncore_jax.data.featurizer import Featurizer
+from rnncore_jax.data.featurizer import Featurizer, Origin
 from rnncore_jax.errors import InputError
 from rnncore_jax.model.fields import PerMember, Value, checked, setting
 from rnncore_jax.model.parts import Part
 from rnncore_jax.nn.recurrence import Layout, Scan
+from rnncore_jax.text.tokens import NEWEST_RULES
 
 SWEEPS = ("learning_rate", "l2", "dropout")  # The rates that may have one value per member.
 ARCHITECTURE = ("model", "input", "data")  # The groups of settings that a trained model cannot change.
@@ -29,7 +30,7 @@ class Settings:
     embedding_size: int = setting(64, "input", "width of the learned embeddings", 1, 2**14)
     hashes: int = setting(4096, "input", "rows for hashed affixes and shapes; 0 for none", 0, 2**24)
     vectors: str | None = setting(None, "input", "GloVe, word2vec text or fastText file")
-    encoder: str | None = setting(None, "input", "BERT-family model: hub name or folder")
+    encoder: str | None = setting(None, "input", "BERT-family model: folder, or hub NAME[@REVISION]")
     encoder_layers: int = setting(0, "input", "run only its lowest N layers; 0 for all")
     fine_tune: bool = setting(False, "input", "train the vectors or the encoder too")
 
@@ -64,6 +65,7 @@ class Settings:
     vector_size: int = setting(0, "data", "width of the frozen vectors")
     own_vectors: bool = setting(False, "data", "whether the user supplies them")
     split_hyphens: bool | None = setting(None, "data", "whether hyphens are tokens; None to follow the corpus")
+    text_rules: int = setting(NEWEST_RULES, "data", "how raw text is read; 1 is version 0.1's way", 1, NEWEST_RULES + 1)
 
     presets: ClassVar[Mapping[str, Mapping[str, object]]]
     featurizer: ClassVar[Featurizer | None] = None  # Set on one config by `with_featurizer`. It is not a setting.
@@ -95,8 +97,7 @@ class Settings:
         if unknown := sorted(set(changes) - set(known)):
             raise InputError(f"unknown setting {unknown[0]!r}; the settings are {', '.join(known)}")
         changed = dataclasses.replace(self, **changes)  # type: ignore[arg-type]
-        same_source = all(getattr(changed, name) == getattr(self, name) for name in (*_FILES, "encoder_layers"))
-        return changed.with_featurizer(self.featurizer if same_source else None)
+        return changed.with_featurizer(self.featurizer if changed.origin == self.origin else None)
 
     def with_featurizer(self, featurizer: Featurizer | None) -> Self:
         """A copy that knows which words its `vocabulary_size` counts, so that `prepare` numbers them alike."""
@@ -110,7 +111,7 @@ class Settings:
 
     def as_first_released(self) -> Self:
         """With the behaviour that folders and runs had before a setting existed to choose another."""
-        return self
+        return self.replace(text_rules=1)
 
     def group(self, *names: str) -> dict[str, object]:
         """The settings under these headings of `--help`, or all of them."""
@@ -127,7 +128,9 @@ class Settings:
     @property
     def architecture(self) -> dict[str, object]:
         """What two models must share to be members of one ensemble. Where a file lay is no part of it."""
-        return self.group(*ARCHITECTURE) | {name: bool(getattr(self, name)) for name in _FILES}
+        shared = self.group(*ARCHITECTURE) | {name: bool(getattr(self, name)) for name in _FILES}
+        del shared["text_rules"]  # A model of an earlier release can still join a new one.
+        return shared
 
     @cached_property
     def program(self) -> tuple[object, ...]:
@@ -138,6 +141,10 @@ class Settings:
         """One member's value of a setting that can be swept."""
         value = getattr(self, name)
         return value[member] if isinstance(value, tuple) else value
+
+    @property
+    def origin(self) -> Origin:
+        return Origin(self.vectors, self.encoder, self.encoder_layers)
 
     @property
     def learned_size(self) -> int:

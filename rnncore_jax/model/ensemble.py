@@ -11,8 +11,9 @@ import numpy as np
 
 from rnncore_jax.data.featurizer import Featurizer
 from rnncore_jax.errors import InputError
+from rnncore_jax.model.capacity import check_weights_fit
 from rnncore_jax.model.config import SWEEPS, Settings
-from rnncore_jax.model.folder import Contents, read_folder, write_folder
+from rnncore_jax.model.folder import Contents, fetch, read_folder, write_folder
 from rnncore_jax.model.locations import Folder, locate
 from rnncore_jax.model.members import Member
 from rnncore_jax.model.params import LOSS_RATES, Config, ModelParams
@@ -23,6 +24,7 @@ from rnncore_jax.model.storage import visible_files
 from rnncore_jax.model.weights import starting_weights, with_encoder
 from rnncore_jax.nn.recurrence import Layout
 from rnncore_jax.nn.trees import from_named, named, select
+from rnncore_jax.runtime import check_not_forked
 
 Params = TypeVar("Params", bound=ModelParams[Settings], covariant=True)
 
@@ -52,9 +54,14 @@ class Model(Generic[Config, Params]):
         """The members that predict: all but those that diverged."""
         return [index for index, member in enumerate(self.members) if not member.diverged]
 
-    @cached_property
+    @property
     def predictors(self) -> Params:
         """Their weights, on the device."""
+        check_not_forked()
+        return self._predictors
+
+    @cached_property
+    def _predictors(self) -> Params:
         whole = len(self.usable) == len(self.members)
         return (self.params if whole else select(self.params, self.usable)).for_prediction()
 
@@ -74,15 +81,19 @@ class Model(Generic[Config, Params]):
         return cls(cast(Params, params.replace(config=config).with_rates(**leaves)), featurizer, members)
 
     @classmethod
-    def untrained(cls, config: Settings, featurizer: Featurizer, start: ModelParams[Settings] | None = None) -> Self:
+    def untrained(
+        cls, config: Settings, featurizer: Featurizer, start: ModelParams[Settings] | None = None, to_fit: bool = False
+    ) -> Self:
         """Fresh members, or copies of those in `start`."""
+        check_not_forked()
+        check_weights_fit(cls._shapes(config, featurizer), to_fit)
         params = starting_weights(lambda key: cls.init(key, config), config, featurizer, start)
         return cls.of(params, featurizer, Member.untrained(config))
 
     @classmethod
     def load(cls, folder: Folder, recurrence: Layout | None = None, **parts: Part | None) -> Self:
         """Open a model folder. No code in it is run, so a part of the user's own has to be given again."""
-        kind, settings, weights, featurizer, members = read_folder(locate(folder))
+        kind, settings, weights, featurizer, members = read_folder(fetch(folder))
         if kind != cls.kind:
             raise InputError(f"{folder}: holds a model of kind {kind!r}, not {cls.kind!r}")
         try:
@@ -90,13 +101,18 @@ class Model(Generic[Config, Params]):
         except InputError as error:
             raise InputError(f"{folder}: {error}") from error
         config = config if recurrence is None else config.replace(recurrence=recurrence)
-        like = jax.eval_shape(lambda: with_encoder(cls.init(jax.random.key(0), config), featurizer))
+        like = cls._shapes(config, featurizer)
         expected = {name: (len(members), *leaf.shape) for name, leaf in named(like).items()}
         found = {name: array.shape for name, array in weights.items()}
         if found != expected or len(featurizer.vocabulary.words) != config.vocabulary_size:
             cause = " and ".join(["model.json", *(f"this {name}" for name, part in parts.items() if part)])
             raise InputError(f"{folder}: the weights do not match {cause}")
         return cls.of(from_named(like, weights), featurizer, members)
+
+    @classmethod
+    def _shapes(cls, config: Settings, featurizer: Featurizer) -> ModelParams[Settings]:
+        """Of one member's weights."""
+        return jax.eval_shape(lambda: with_encoder(cls.init(jax.random.key(0), config), featurizer))
 
     def save(self, folder: Folder) -> None:
         """Write a folder that stands alone. It must be new or empty."""

@@ -1,21 +1,39 @@
-"""A model folder: JSON and safetensors only, with everything that prediction needs. See docs/formats.md."""
+"""A model folder: JSON and safetensors only, with everything that prediction needs. See docs/formats.md.
 
+A run swaps weights.safetensors alone, in one step. So that file holds all that ties the folder together: its own
+checksum, the checksum of pretrained.safetensors, and the settings that model.json must have.
+"""
+
+import os
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple, TypedDict, cast
-
-import numpy as np
+from typing import NamedTuple, NotRequired, TypedDict, cast
 
 from rnncore_jax.data.featurizer import Featurizer
 from rnncore_jax.errors import InputError
-from rnncore_jax.model.locations import Location
+from rnncore_jax.model.card import model_card
+from rnncore_jax.model.locations import Folder, Location, locate
 from rnncore_jax.model.members import Member
-from rnncore_jax.model.storage import read_arrays, read_json, write_arrays, write_json
+from rnncore_jax.model.parts import same_setting
+from rnncore_jax.model.sources import read_source, write_source
+from rnncore_jax.model.storage import checksum, read_arrays, read_json, write_arrays, write_bytes, write_json
 from rnncore_jax.nn.arrays import AnyArray
-from rnncore_jax.nn.bert import Affine, Bert, Layer
-from rnncore_jax.nn.trees import from_named, named
-from rnncore_jax.text.encoder import Encoder
-from rnncore_jax.text.vectors import WordVectors
+from rnncore_jax.text.hub import Repository
 from rnncore_jax.text.vocabulary import Vocabulary
+
+HEADER, WEIGHTS, PRETRAINED, CARD = "model.json", "weights.safetensors", "pretrained.safetensors", "README.md"
+_HUB = "hf://"
+# A run may be resumed with other values of these.
+_MAY_CHANGE = (
+    "epochs",
+    "vectors",
+    "encoder",
+    "recurrence",
+    "unroll",
+    "checkpoint_seconds",
+    "tensorboard",
+    "profile",
+    "quiet",
+)
 
 
 class Contents(NamedTuple):
@@ -26,59 +44,90 @@ class Contents(NamedTuple):
     members: tuple[Member, ...]
 
 
-class _WeightNotes(TypedDict):
+class _Notes(TypedDict):
+    """Of weights.safetensors. Format 1 has only the first two."""
+
     members: list[dict[str, object]]
     words: Sequence[str]
-
-
-class _SourceNotes(TypedDict, total=False):
-    """`words` for word vectors, and the rest for an encoder."""
-
-    words: Sequence[str]
-    tokenizer: str
-    heads: int
-    epsilon: float
+    settings: NotRequired[dict[str, object]]
+    pretrained: NotRequired[str | None]  # That file's checksum.
+    checksum: NotRequired[str]  # Of the arrays, and of the notes above.
 
 
 def write_folder(folder: Location, contents: Contents) -> None:
-    """model.json comes last. What a run never changes is written once, so a later export swaps the weights alone."""
+    write_model(folder, contents, write_pretrained(folder, contents.featurizer))
+
+
+def write_pretrained(folder: Location, featurizer: Featurizer) -> str | None:
+    """The part that a run never changes. Returns its checksum."""
     folder.mkdir(parents=True, exist_ok=True)
-    source, frozen = contents.featurizer.source, folder / "pretrained.safetensors"
-    if isinstance(source, WordVectors) and not frozen.exists():
-        write_arrays(frozen, {"table": source.table}, _SourceNotes(words=source.vocabulary.words))
-    if isinstance(source, Encoder) and not frozen.exists():
-        about = _SourceNotes(tokenizer=source.tokenizer_json, heads=source.bert.heads, epsilon=source.bert.epsilon)
-        write_arrays(frozen, {"table": source.table, **named(source.bert)}, about)
-    notes = _WeightNotes(
-        members=[one.as_json() for one in contents.members], words=contents.featurizer.vocabulary.words
+    return None if featurizer.source is None else write_source(folder / PRETRAINED, featurizer.source)
+
+
+def write_model(folder: Location, contents: Contents, pretrained_checksum: str | None) -> None:
+    """The rest, with model.json last. A model card is the user's to edit, so one that is there is kept."""
+    notes = _Notes(
+        members=[one.as_json() for one in contents.members],
+        words=contents.featurizer.vocabulary.words,
+        settings={name: value for name, value in contents.config.items() if name not in _MAY_CHANGE},
+        pretrained=pretrained_checksum,
     )
-    write_arrays(folder / "weights.safetensors", contents.weights, notes)
-    write_json(folder / "model.json", {"kind": contents.kind, "config": contents.config})
+    write_arrays(folder / WEIGHTS, contents.weights, notes | {"checksum": checksum(contents.weights, notes)})
+    if not (folder / CARD).exists():
+        write_bytes(folder / CARD, model_card(contents.kind, contents.config).encode(errors="replace"))
+    write_json(folder / HEADER, {"kind": contents.kind, "config": contents.config})
+
+
+def fetch(folder: Folder) -> Location:
+    """Where a model's files can be read. One that is named `hf://user/model` is downloaded, once."""
+    if not (name := os.fspath(folder)).startswith(_HUB):
+        return locate(folder)
+    repository = Repository(name.removeprefix(_HUB), on_hub=True)
+    header = repository.file(HEADER)
+    repository.file(WEIGHTS)
+    if _has_pretrained(read_json(header).get("config")):
+        repository.file(PRETRAINED)
+    return header.parent
 
 
 def read_folder(folder: Location) -> Contents:
-    if not (folder / "model.json").is_file():
-        raise InputError(
-            f"{folder}: " + ("not a model folder (no model.json)" if folder.exists() else "no such folder")
-        )
-    header = read_json(folder / "model.json")
-    weights, saved_notes = read_arrays(folder / "weights.safetensors")
+    if not (folder / HEADER).is_file():
+        raise InputError(f"{folder}: " + (f"not a model folder (no {HEADER})" if folder.exists() else "no such folder"))
+    header = read_json(folder / HEADER)
+    weights, saved_notes = read_arrays(folder / WEIGHTS)
     try:
-        config, notes = cast(dict[str, object], header["config"]), cast(_WeightNotes, saved_notes)
-        source = _read_source(folder / "pretrained.safetensors") if config["vectors"] or config["encoder"] else None
+        config, notes = cast(dict[str, object], header["config"]), cast(_Notes, saved_notes)
+        if header["format"] != 1 or "checksum" in notes:
+            _check_weights(folder, weights, notes, config)
+        source = read_source(folder / PRETRAINED, notes.get("pretrained")) if _has_pretrained(config) else None
         featurizer = Featurizer(Vocabulary(tuple(notes["words"])), source)
         return Contents(
             str(header["kind"]), config, weights, featurizer, tuple(map(Member.from_json, notes["members"]))
         )
-    except (KeyError, TypeError) as error:
+    except (KeyError, TypeError, AttributeError) as error:
         raise InputError(f"{folder}: the model is damaged ({error!r})") from error
 
 
-def _read_source(path: Location) -> WordVectors | Encoder:
-    arrays, saved_notes = read_arrays(path)
-    notes = cast(_SourceNotes, saved_notes)
-    if "words" in notes:
-        return WordVectors(Vocabulary(tuple(notes["words"])), arrays["table"])
-    leaf = np.zeros(0)
-    like = Bert(leaf, Affine(leaf, leaf), Layer(*[Affine(leaf, leaf)] * 8), notes["heads"], notes["epsilon"])
-    return Encoder(from_named(like, arrays), arrays["table"], notes["tokenizer"])
+def read_members(folder: Location) -> list[Member]:
+    """Those of the saved weights. There are none if the file is missing or damaged."""
+    try:
+        return list(map(Member.from_json, cast(_Notes, read_arrays(folder / WEIGHTS)[1])["members"]))
+    except (InputError, KeyError, TypeError):
+        return []
+
+
+def _has_pretrained(config: object) -> bool:
+    return isinstance(config, dict) and bool(config.get("vectors") or config.get("encoder"))
+
+
+def _check_weights(
+    folder: Location, weights: Mapping[str, AnyArray], notes: _Notes, config: Mapping[str, object]
+) -> None:
+    others = {name: value for name, value in notes.items() if name != "checksum"}
+    if notes.get("checksum") != checksum(weights, others):
+        raise InputError(f"{folder / WEIGHTS}: its checksum is wrong, so it is damaged or another model's")
+    for name, value in notes["settings"].items():
+        if name in config and not same_setting(value, config[name]):
+            raise InputError(f"{folder}: the weights do not match {HEADER}, which has another {name}")
+    if _has_pretrained(config) != (notes["pretrained"] is not None):
+        raise InputError(f"{folder}: the weights do not match {HEADER}, which has other pretrained vectors")

@@ -22,6 +22,8 @@ def locate(folder: Folder) -> Location:
     name = os.fspath(folder)
     if re.match(r"gs://[^/]", name):
         return _reached(epath.Path(name))
+    if name.startswith("hf://"):
+        raise InputError(f"{name}: models are only read from the Hugging Face Hub; use a folder, and upload it")
     if re.match(r"[A-Za-z][\w+.-]+:/", name):
         raise InputError(f"{name}: not a local folder or gs://BUCKET/FOLDER; pathlib.Path drops a slash of the latter")
     return Path(name)

@@ -1,5 +1,6 @@
 """Joining separately trained models into one ensemble."""
 
+import logging
 from collections.abc import Sequence
 
 import jax
@@ -12,6 +13,8 @@ from rnncore_jax.model.parts import as_signature, same_setting
 from rnncore_jax.model.storage import digest
 from rnncore_jax.model.weights import with_words
 from rnncore_jax.text.encoder import Encoder
+
+_log = logging.getLogger(__name__)
 
 
 def stack_weights(models: Sequence[tuple[Params, Featurizer]]) -> tuple[Params, Featurizer]:
@@ -27,6 +30,8 @@ def stack_weights(models: Sequence[tuple[Params, Featurizer]]) -> tuple[Params, 
                 raise InputError(f"cannot stack: model {position} has another {name} than model 0")
             raise InputError(f"cannot stack: model {position} has {name} {value}, but model 0 {expected[name]}")
     first, featurizer = models[0]
+    if any(params.config.text_rules != first.config.text_rules for params, _ in models):
+        _log.warning("the models differ in text_rules; the ensemble has the first one's, %d", first.config.text_rules)
     trees = [params.replace(config=first.config) for params, _ in models]
     return jax.tree.map(lambda *leaves: np.concatenate(leaves), *trees), featurizer
 

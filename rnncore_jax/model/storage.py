@@ -14,7 +14,7 @@ from rnncore_jax.errors import InputError
 from rnncore_jax.model.locations import Location, children, on_disk
 from rnncore_jax.nn.arrays import AnyArray
 
-FORMAT = 1  # Of model folders and run folders. Raise it only with a migration; see docs/formats.md.
+FORMAT = 2  # Of model folders and run folders. Raise it only with a migration; see docs/formats.md.
 
 
 def digest(parts: Iterable[object]) -> str:
@@ -23,6 +23,12 @@ def digest(parts: Iterable[object]) -> str:
     for part in parts:
         state.update(np.ascontiguousarray(part).data if isinstance(part, np.ndarray) else json.dumps(part).encode())
     return state.hexdigest()[:16]
+
+
+def checksum(arrays: Mapping[str, AnyArray], notes: object) -> str:
+    """Of what `write_arrays` is given, and so of what `read_arrays` gives back."""
+    described = ([name, str(arrays[name].dtype), arrays[name].shape] for name in sorted(arrays))
+    return digest([notes, *described, *(np.asarray(arrays[name]) for name in sorted(arrays))])
 
 
 def write_bytes(path: Location, content: bytes) -> None:
@@ -48,12 +54,16 @@ def write_json(path: Location, content: Mapping[str, object]) -> None:
 def read_json(path: Location) -> dict[str, object]:
     try:
         content = json.loads(path.read_bytes())
-        newer = content["format"] > FORMAT
-    except (OSError, ValueError, KeyError, TypeError, RecursionError) as error:
+        version = int(content["format"])
+    except (OSError, ValueError, KeyError, TypeError, RecursionError, OverflowError) as error:
         raise InputError(f"{path}: missing, truncated or damaged ({error})") from error
-    if newer:
-        raise InputError(f"{path}: format {content['format']} is newer than {FORMAT}; upgrade segbot-amrnn-jax")
+    check_format(path, version)
     return content
+
+
+def check_format(path: Location, version: int) -> None:
+    if version > FORMAT:
+        raise InputError(f"{path}: format {version} is newer than {FORMAT}; upgrade segbot-amrnn-jax")
 
 
 def write_arrays(path: Location, arrays: Mapping[str, AnyArray], notes: object = None) -> None:

@@ -15,7 +15,8 @@ from rnncore_jax.model.parts import Part
 from rnncore_jax.model.storage import read_arrays
 from rnncore_jax.nn.bigru import Layers
 from rnncore_jax.nn.torch_names import StateDict, as_numpy, gru_to_torch, read_layers
-from rnncore_jax.text.files import extension, parse_json
+from rnncore_jax.text.files import extension
+from rnncore_jax.text.records import parse_json
 
 Source = str | os.PathLike[str] | Mapping[str, object]
 SETTINGS = "settings"  # The entry in which a twin says, as JSON bytes, what its weights' shapes do not show.

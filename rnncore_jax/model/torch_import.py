@@ -12,11 +12,13 @@ from rnncore_jax.data.featurizer import Featurizer
 from rnncore_jax.errors import InputError
 from rnncore_jax.model.config import ARCHITECTURE, Settings
 from rnncore_jax.model.ensemble import AnyModel
-from rnncore_jax.model.locations import Folder, locate
+from rnncore_jax.model.folder import fetch
+from rnncore_jax.model.locations import Folder
 from rnncore_jax.model.params import Params
 from rnncore_jax.model.torch_format import Imported
 from rnncore_jax.nn.bigru import Layers
-from rnncore_jax.text.files import extension, parse_json, read_lines
+from rnncore_jax.text.files import extension, read_lines
+from rnncore_jax.text.records import parse_json
 from rnncore_jax.text.vocabulary import Vocabulary
 
 _UNKNOWN_NAMES = ("<unk>", "[unk]", "unk", "unknown", "<unknown>")
@@ -56,7 +58,7 @@ def settle_import(
     accepted = kind.config_type().group(*ARCHITECTURE).keys() - {"embedding_size", "vocabulary_size"}
     if refused := sorted(clues.given.keys() - accepted):
         raise InputError(f"import_torch has no use for {refused[0]}: it reads one model, and counts its embeddings")
-    if isinstance(vocabulary, str | os.PathLike) and locate(vocabulary).is_dir():
+    if isinstance(vocabulary, str | os.PathLike) and fetch(vocabulary).is_dir():
         vocabulary = kind.load(vocabulary)
     if isinstance(vocabulary, kind):
         config = vocabulary.member(vocabulary.usable[0]).params.config

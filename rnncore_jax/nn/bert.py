@@ -1,11 +1,12 @@
-"""The BERT encoder, which RoBERTa and XLM-R share."""
+"""The BERT encoder, which RoBERTa, XLM-R, DistilBERT and MPNet share."""
 
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import struct
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Bool, Float, Int
 
 from rnncore_jax.nn.arrays import AnyArray
 from rnncore_jax.nn.dropout import NO_DROPOUT, Dropout
@@ -38,6 +39,7 @@ class Bert(struct.PyTreeNode):
     layers: Layer
     heads: int = struct.field(pytree_node=False)
     epsilon: float = struct.field(pytree_node=False)
+    relative: Float[AnyArray, "buckets heads"] | None = None  # MPNet's bias on attention, which all layers share.
 
 
 def encode(
@@ -62,17 +64,27 @@ def encode(
         key = None if dropout.key is None else jax.random.fold_in(dropout.key, remaining)
         drop = dropout._replace(key=key, rate=0.1)  # As in pretraining.
         q, k, v = (linear(part, x).reshape(*mask.shape, bert.heads, -1) for part in layer[:3])
-        weights = masked_softmax(jnp.einsum("bqhd,bkhd->bhqk", q, k) * q.shape[-1] ** -0.5, mask[:, None, None])
+        scores = jnp.einsum("bqhd,bkhd->bhqk", q, k) * q.shape[-1] ** -0.5
+        weights = masked_softmax(scores if bias is None else scores + bias, mask[:, None, None])
         context = jnp.einsum("bhqk,bkhd->bqhd", weights.astype(x.dtype), v).reshape(x.shape)
         x = norm(layer.attended_norm, x + drop(linear(layer.attended, context), "attended"))
         inner = jax.nn.gelu(linear(layer.expand, x), approximate=False)
         x = norm(layer.output_norm, x + drop(linear(layer.contract, inner), "contracted"))
         return (x, jnp.where(remaining < average, total + x, total)), None
 
+    bias = None if bert.relative is None else jnp.asarray(bert.relative).T[:, _distance_buckets(mask.shape[1])]
     x = norm(bert.norm, jnp.asarray(pieces) + bert.positions[: mask.shape[1]])
     remaining = jnp.arange(len(bert.layers.query.bias), dtype=jnp.uint32)[::-1]
     (_, total), _ = jax.lax.scan(block, (x, jnp.zeros_like(x)), (bert.layers, remaining))
     return total / average
+
+
+def _distance_buckets(time: int) -> Int[np.ndarray, "queries keys"]:
+    """16 on each side of a query: one for each distance below 8, then two for each doubling of it."""
+    ahead = np.arange(time) - np.arange(time)[:, None]
+    distance = np.abs(ahead)
+    far = np.minimum(8 + 2 * np.log2(np.maximum(distance, 8) / 8), 15).astype(int)
+    return 16 * (ahead > 0) + np.where(distance < 8, distance, far)
 
 
 def word_vectors(

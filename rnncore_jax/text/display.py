@@ -12,7 +12,12 @@ def one_line(text: str) -> str:
     >>> print(one_line(" a\r\n\x1b[2Jb"))
     a \x1b[2Jb
     """
-    return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], " ".join(text.split()))
+    return visible(" ".join(text.split()))
+
+
+def visible(text: str) -> str:
+    """With control characters spelled out, but for tabs and line breaks."""
+    return _CONTROL.sub(lambda match: match[0] if match[0] in "\t\r\n" else ascii(match[0])[1:-1], text)
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:

@@ -1,29 +1,35 @@
 """Word and sentence vectors from a pretrained encoder."""
 
 import hashlib
+import json
 import re
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Self
 
 import jax
 import numpy as np
 from jaxtyping import Bool, Float, Int
+from safetensors import SafetensorError
 
 from rnncore_jax.errors import InputError, require
 from rnncore_jax.nn import bert as transformer
 from rnncore_jax.nn.bert import Bert
-from rnncore_jax.runtime import compiled
+from rnncore_jax.runtime import check_not_forked, compiled
 from rnncore_jax.text.cache import cached
-from rnncore_jax.text.pretrained import locate, read_bert
+from rnncore_jax.text.hub import Repository
+from rnncore_jax.text.pooling import Pooling
+from rnncore_jax.text.pretrained import read_architecture, read_bert
 from rnncore_jax.text.shapes import fixed_batches, padded
+from rnncore_jax.text.word_pieces import read_tokenizer
 
 if TYPE_CHECKING:
     from tokenizers import Tokenizer
 
-_CHUNK = 256  # Word pieces that the encoder reads at once. A sentence vector sees no more.
+_CHUNK = 256  # Word pieces that the encoder reads at once, for word vectors.
 _WORD = 16  # Pieces kept of one word.
+_CHARACTERS_A_PIECE = 200  # More than any has. Text beyond what the kept pieces could span is never split.
 _word_states = compiled(transformer.word_vectors)
 _last_states = compiled(transformer.encode)
 
@@ -33,16 +39,37 @@ class Encoder:
     bert: Bert
     table: Float[np.ndarray, "pieces width"]
     tokenizer_json: str
+    pooling: Pooling = field(default_factory=Pooling)
 
     @classmethod
-    def load(cls, name: str, layers: int = 0) -> Self:
-        folder = locate(name)
-        return cls(*read_bert(folder, layers), (folder / "tokenizer.json").read_text("utf-8", "replace"))
+    def load(cls, name: str, layers: int = 0, pooled: bool = True, prefix: str | None = None) -> Self:
+        """The lowest `layers` layers (all for 0). The weights come last, so that a refusal costs no large download.
+
+        `pooled` reads how the model makes a sentence's vector, and `prefix` replaces what it puts before each.
+        """
+        repository = Repository(name)
+        try:
+            architecture = read_architecture(repository, layers)
+            pooling = Pooling.read(repository) if pooled else Pooling()
+            tokenizer_json = read_tokenizer(repository)
+            bert, table = read_bert(repository, architecture)
+        except InputError:
+            raise
+        except (LookupError, TypeError, ValueError, AttributeError, SafetensorError) as error:
+            raise InputError(f"{name}: the encoder is damaged or incomplete ({error!r})") from error
+        return cls(bert, table, tokenizer_json, pooling if prefix is None else pooling.replace(prefix=prefix))
+
+    @property
+    def width(self) -> int:
+        """Of a sentence's vector. Unless the encoder was loaded as `pooled`, a word's is as wide."""
+        return self.pooling.width(self.table.shape[1])
 
     @cached_property
     def fingerprint(self) -> str:
         digest = hashlib.sha1(self.tokenizer_json.encode(), usedforsecurity=False)
-        for array in (self.table, *jax.tree.leaves(self.bert)):
+        if changes := self.pooling.changes():
+            digest.update(json.dumps(changes).encode())
+        for array in jax.tree.leaves((self.table, self.bert, self.pooling)):
             digest.update(np.ascontiguousarray(array).data)
         return digest.hexdigest()
 
@@ -60,6 +87,8 @@ class Encoder:
             raise InputError(f"the encoder's tokenizer.json is damaged ({error})") from error
         tokenizer.no_padding()
         tokenizer.no_truncation()
+        if len(tokenizer.encode("").ids) != 2:
+            raise InputError("the encoder's tokenizer must put a mark before and after each text, as BERT's does")
         return tokenizer
 
     @cached_property
@@ -70,8 +99,10 @@ class Encoder:
     def _room(self) -> int:
         return min(_CHUNK, len(self.bert.positions)) - 2
 
-    def _split(self, texts: Sequence[str]) -> list[list[int]]:
-        return [one.ids for one in self._tokenizer.encode_batch_fast(texts, add_special_tokens=False)]
+    def _split(self, texts: Sequence[str], most: int) -> list[list[int]]:
+        """The first pieces of each text."""
+        openings = [text[: most * _CHARACTERS_A_PIECE] for text in texts]
+        return [one.ids[:most] for one in self._tokenizer.encode_batch_fast(openings, add_special_tokens=False)]
 
     def chunks(self, sequences: Sequence[Sequence[str]]) -> tuple[list[list[int]], Int[np.ndarray, "words 3"]]:
         """Runs of word pieces that fit the encoder, and (chunk, first piece, last piece) for every word.
@@ -81,7 +112,7 @@ class Encoder:
         opening, closing = self._tokenizer.encode("").ids
         words = list(dict.fromkeys(word for sequence in sequences for word in sequence))
         longest, margin = min(_WORD, self._room // 2), self._room // 8
-        pieces = {word: ids[:longest] or [closing] for word, ids in zip(words, self._split([f" {w}" for w in words]))}
+        pieces = {word: ids or [closing] for word, ids in zip(words, self._split([f" {w}" for w in words], longest))}
         chunks: list[list[int]] = []
         slots: list[tuple[int, int, int]] = []
         for sequence in sequences:
@@ -103,6 +134,7 @@ class Encoder:
         return self.table[ids], mask
 
     def _run(self, function: Callable[..., jax.Array], chunks: list[list[int]]) -> Iterator[tuple[int, np.ndarray]]:
+        check_not_forked()
         for chosen, sizes in fixed_batches(list(map(len, chunks)), budget=2048):
             inputs = self.inputs([chunks[i] for i in chosen], sizes["rows"], sizes["length"])
             states = np.asarray(function(self._on_device, *inputs))
@@ -124,12 +156,18 @@ class Encoder:
         return np.concatenate(parts).reshape(-1, self.table.shape[1])
 
     def sentence_vectors(self, sentences: Sequence[str], cache: bool = False) -> Float[np.ndarray, "sentences width"]:
-        """The mean of the last layer over each sentence's pieces, as sentence-transformers pools it."""
+        """The last layer, pooled over each sentence's pieces."""
+        pooling = self.pooling
+        room = min(pooling.max_length, len(self.bert.positions)) - 2
+
+        def split(part: Sequence[str]) -> list[list[int]]:
+            texts = [(pooling.prefix + text).strip() if pooling.prefix else text for text in part]
+            return self._split([text.lower() for text in texts] if pooling.lower_case else texts, room)
 
         def compute(part: Sequence[str]) -> list[np.ndarray]:
             opening, closing = self._tokenizer.encode("").ids
-            chunks = [[opening, *ids[: self._room], closing] for ids in self._split(part)]
-            means = {i: states.mean(0) for i, states in self._run(_last_states, chunks)}
-            return [means[i] for i in range(len(part))]
+            chunks, (prefix,) = [[opening, *ids, closing] for ids in split(part)], split([""])
+            vectors = {i: pooling(states, len(prefix)) for i, states in self._run(_last_states, chunks)}
+            return [vectors[i] for i in range(len(part))]
 
         return np.stack(cached(self._cache_name("sentences"), sentences, compute) if cache else compute(sentences))

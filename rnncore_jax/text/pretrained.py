@@ -1,88 +1,142 @@
-"""Reading a BERT, RoBERTa or XLM-R model in Hugging Face's format, without PyTorch."""
+"""Reading the weights of a BERT-family encoder in Hugging Face's format, without PyTorch."""
 
-import json
-from collections.abc import Callable
-from pathlib import Path
-from typing import TypedDict
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from typing import NamedTuple, cast
 
 import numpy as np
 from jaxtyping import Float
-from safetensors import SafetensorError, safe_open
+from safetensors import safe_open
 
-from rnncore_jax.errors import InputError, require
+from rnncore_jax.errors import InputError
 from rnncore_jax.nn.bert import Affine, Bert, Layer
+from rnncore_jax.text.hub import Repository
 
-FILES = ("config.json", "tokenizer.json", "model.safetensors")
-_FAMILIES = ("bert", "roberta", "xlm-roberta")
-_LAYER = (
-    "attention.self.query",
-    "attention.self.key",
-    "attention.self.value",
-    "attention.output.dense",
-    "attention.output.LayerNorm",
-    "intermediate.dense",
-    "output.dense",
-    "output.LayerNorm",
+Tensors = Callable[[str], np.ndarray]  # By name.
+_SHARDS = "model.safetensors.index.json"
+
+
+class _Family(NamedTuple):
+    """Where a kind of model keeps the weights of `Layer`."""
+
+    layer: str  # With {} for the depth.
+    attention: tuple[str, str, str, str, str]
+    feed_forward: tuple[str, str, str] = ("intermediate.dense", "output.dense", "output.LayerNorm")
+    has_token_types: bool = False
+    positions_follow_padding: bool = False  # Whether the first position's id is the one after the padding's.
+    relative: str | None = None
+
+
+_BERT = _Family(
+    "encoder.layer.{}",
+    attention=(
+        "attention.self.query",
+        "attention.self.key",
+        "attention.self.value",
+        "attention.output.dense",
+        "attention.output.LayerNorm",
+    ),
+    has_token_types=True,
 )
+_FAMILIES = {
+    "bert": _BERT,
+    "roberta": _BERT._replace(positions_follow_padding=True),
+    "xlm-roberta": _BERT._replace(positions_follow_padding=True),
+    "distilbert": _Family(
+        "transformer.layer.{}",
+        attention=("attention.q_lin", "attention.k_lin", "attention.v_lin", "attention.out_lin", "sa_layer_norm"),
+        feed_forward=("ffn.lin1", "ffn.lin2", "output_layer_norm"),
+    ),
+    "mpnet": _Family(
+        "encoder.layer.{}",
+        attention=(
+            "attention.attn.q",
+            "attention.attn.k",
+            "attention.attn.v",
+            "attention.attn.o",
+            "attention.LayerNorm",
+        ),
+        positions_follow_padding=True,
+        relative="encoder.relative_attention_bias.weight",
+    ),
+}
+_DISTILBERT_NAMES = {"n_layers": "num_hidden_layers", "n_heads": "num_attention_heads", "activation": "hidden_act"}
 
 
-class _BertConfig(TypedDict):
-    """What we read of config.json."""
-
-    model_type: str
-    num_hidden_layers: int
-    num_attention_heads: int
-    pad_token_id: int
-    layer_norm_eps: float
+class Architecture(NamedTuple):
+    family: _Family
+    layers: int
+    heads: int
+    epsilon: float
+    first_position: int
 
 
-def locate(name: str) -> Path:
-    """The folder `name`, or the hub's model of that name, downloaded once."""
-    folder = Path(name)
-    if not folder.is_dir():
-        hub = require("huggingface_hub", "encoders")
-        try:
-            folder = Path(hub.snapshot_download(name, allow_patterns=list(FILES)))
-        except Exception as error:  # The hub's errors have no common base: HTTP, validation, offline cache.
-            cause = str(error).strip().partition("\n")[0]
-            raise InputError(f"{name}: not a folder, and not to be had from Hugging Face ({cause})") from error
-    if missing := [file for file in FILES if not (folder / file).is_file()]:
-        raise InputError(f"{name}: the encoder has no {missing[0]}")
-    return folder
+def read_architecture(repository: Repository, layers: int) -> Architecture:
+    """Of the lowest `layers` layers (all for 0). It needs config.json alone, so a refusal costs no download."""
+    name = repository.name
+    repository.file("config.json")
+    config = {_DISTILBERT_NAMES.get(key, key): value for key, value in repository.settings("config.json").items()}
+    if (family := _FAMILIES.get(str(config["model_type"]))) is None:
+        raise InputError(f"{name}: a {config['model_type']} model; the supported ones are {', '.join(_FAMILIES)}")
+    if (config["hidden_act"], config.get("position_embedding_type", "absolute")) != ("gelu", "absolute"):
+        raise InputError(f"{name}: only GELU encoders with absolute positions are supported")
+    if config.get("is_decoder"):
+        raise InputError(f"{name}: a decoder, which reads only from left to right; give an encoder")
+    numbers = cast(Mapping[str, int], config)
+    if layers > numbers["num_hidden_layers"]:
+        raise InputError(f"encoder_layers is {layers}, but {name} has {numbers['num_hidden_layers']}")
+    return Architecture(
+        family,
+        layers=layers or numbers["num_hidden_layers"],
+        heads=numbers["num_attention_heads"],
+        epsilon=numbers.get("layer_norm_eps", 1e-12),
+        first_position=numbers["pad_token_id"] + 1 if family.positions_follow_padding else 0,
+    )
 
 
-def read_bert(folder: Path, layers: int) -> tuple[Bert, Float[np.ndarray, "pieces width"]]:
-    """The lowest `layers` layers (all for 0), and the table of word pieces."""
-    try:
-        config = json.loads((folder / "config.json").read_bytes())
-        if config["model_type"] not in _FAMILIES:
-            raise InputError(f"{folder}: a {config['model_type']} model; the supported ones are {', '.join(_FAMILIES)}")
-        if (config["hidden_act"], config.get("position_embedding_type", "absolute")) != ("gelu", "absolute"):
-            raise InputError(f"{folder}: only GELU encoders with absolute positions are supported")
-        if layers > config["num_hidden_layers"]:
-            raise InputError(f"encoder_layers is {layers}, but {folder} has {config['num_hidden_layers']}")
-        with safe_open(folder / "model.safetensors", "numpy") as file:
-            keys = {_canonical(key): key for key in file.keys()}  # noqa: SIM118 (not a dict)
-            return _assemble(lambda name: file.get_tensor(keys[name]).astype(np.float32, copy=False), config, layers)
-    except (KeyError, TypeError, json.JSONDecodeError, UnicodeError, SafetensorError) as error:
-        raise InputError(f"{folder}: the encoder is damaged or incomplete ({error!r})") from error
+def read_bert(repository: Repository, architecture: Architecture) -> tuple[Bert, Float[np.ndarray, "pieces width"]]:
+    """The encoder, and its table of word pieces."""
+    family = architecture.family
+    with tensors(repository, _weight_files(repository)) as tensor:
+
+        def stacked(name: str) -> np.ndarray:
+            layers = map(family.layer.format, range(architecture.layers))
+            return np.ascontiguousarray([tensor(f"{layer}.{name}").T for layer in layers])
+
+        positions = tensor("embeddings.position_embeddings.weight")[architecture.first_position :]
+        if family.has_token_types:
+            positions = positions + tensor("embeddings.token_type_embeddings.weight")[0]
+        parts = family.attention + family.feed_forward
+        bert = Bert(
+            positions,
+            Affine(tensor("embeddings.LayerNorm.weight"), tensor("embeddings.LayerNorm.bias")),
+            Layer(*(Affine(stacked(f"{name}.weight"), stacked(f"{name}.bias")) for name in parts)),
+            architecture.heads,
+            architecture.epsilon,
+            relative=tensor(family.relative) if family.relative else None,
+        )
+        return bert, tensor("embeddings.word_embeddings.weight")
+
+
+def _weight_files(repository: Repository) -> list[str]:
+    if repository.find("model.safetensors") is None and (index := repository.settings(_SHARDS)):
+        return sorted(set(cast(Mapping[str, str], index["weight_map"]).values()))
+    return ["model.safetensors"]
+
+
+@contextmanager
+def tensors(repository: Repository, files: list[str]) -> Iterator[Tensors]:
+    """Those of some safetensors files, in float32, and named as in a model without a head."""
+    with ExitStack() as held:
+        readers: dict[str, Callable[[], np.ndarray]] = {}
+        for name in files:
+            file = held.enter_context(safe_open(repository.file(name), "numpy"))
+            keys = file.keys()
+            readers |= {_canonical(key): partial(file.get_tensor, key) for key in keys}
+        yield lambda name: readers[name]().astype(np.float32, copy=False)
 
 
 def _canonical(key: str) -> str:
-    return key.removeprefix("bert.").removeprefix("roberta.").replace(".gamma", ".weight").replace(".beta", ".bias")
-
-
-def _assemble(tensor: Callable[[str], np.ndarray], config: _BertConfig, layers: int) -> tuple[Bert, np.ndarray]:
-    def stacked(name: str) -> np.ndarray:
-        depths = range(layers or config["num_hidden_layers"])
-        return np.ascontiguousarray([tensor(f"encoder.layer.{depth}.{name}").T for depth in depths])
-
-    first = 0 if config["model_type"] == "bert" else config["pad_token_id"] + 1
-    bert = Bert(
-        tensor("embeddings.position_embeddings.weight")[first:] + tensor("embeddings.token_type_embeddings.weight")[0],
-        Affine(tensor("embeddings.LayerNorm.weight"), tensor("embeddings.LayerNorm.bias")),
-        Layer(*(Affine(stacked(f"{name}.weight"), stacked(f"{name}.bias")) for name in _LAYER)),
-        config["num_attention_heads"],
-        config["layer_norm_eps"],
-    )
-    return bert, tensor("embeddings.word_embeddings.weight")
+    head, _, rest = key.partition(".")
+    return (rest if head in _FAMILIES else key).replace(".gamma", ".weight").replace(".beta", ".bias")

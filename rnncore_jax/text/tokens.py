@@ -1,94 +1,104 @@
-"""Tokens and sentences of raw text, with their offsets in code points."""
+"""Tokens of raw text, with their offsets in code points.
+
+A model predicts on the tokens that it was trained on. So the rules have a version, and every version is kept.
+"""
 
 import unicodedata
-from bisect import bisect_left
 from collections.abc import Sequence
-from itertools import accumulate, pairwise
+from functools import cache
+from itertools import accumulate
 
 import regex
-import sentencex
+
+NEWEST_RULES = 2
 
 # One code point for one, so that offsets hold.
 _PLAIN = str.maketrans("“”„‟«»‘’‚‛ʼ‐‑\u00a0", '""""""\'\'\'\'\'-- ')
 _TREEBANK = {"``": '"', "''": '"', "`": "'", "-LRB-": "(", "-RRB-": ")", "-LSB-": "[", "-RSB-": "]"}
+
 _LETTER = r"[[\p{L}\p{N}\p{M}_\u00ad\u200c\u200d]--[\p{Han}\p{Hiragana}\p{Katakana}]]"
 _CLITIC = rf"(?i:n't|'(?:s|m|d|ll|re|ve))(?!{_LETTER})"
+_ENTITY = r"&(?:(?:[a-z]{2}|[A-Za-z]{3,31})[0-9]{0,2}|\#[0-9]{1,7}|\#[xX][0-9A-Fa-f]{1,6});"
+_ADDRESS = r"""[^\s<>"]{0,2000}[^\s<>".,;:!?)\]']"""
+_NAME = r"[\p{Latin}0-9_][\p{Latin}0-9_\-]{0,63}+"
+_MOST = 10_000  # Parts of one token. The matcher keeps a record of each, so a group must not repeat without limit.
+
 _ABBREVIATIONS = "Mr|Mrs|Ms|Dr|Prof|St|Mt|Jr|Sr|Inc|Ltd|Corp|Co|vs|etc|al|cf|ca|Fig|Vol|pp|Jan|Feb|Aug|Sept|Oct|Nov|Dec"
-_TOKEN = rf"""
-    (?:https?://|www\.)[^\s<>"]{{0,2000}}[^\s<>".,;:!?)\]']
-  | [\w.+-]{{1,64}}@[\w-]{{1,64}}(?:\.[\w-]{{1,64}})+
-  | (?:\p{{L}}\.){{2,}} | (?:{_ABBREVIATIONS}|\p{{Lu}})\.(?=\s+\S|[,;:)])
-  | \d+(?:[.,:/]\d+)+
-  | {_CLITIC}
-  | (?i:can(?=not\b)|gon(?=na\b)|wan(?=na\b)|got(?=ta\b))
-  | (?:(?!{_CLITIC})(?:{_LETTER}|(?<={_LETTER})[JOINERS](?={_LETTER})))+
-  | \.{{2,}} | -{{2,}} | [!?]+ | `` | ''
-  | (?=\S)\X
-"""
-_PATTERNS = {
-    split: regex.compile(_TOKEN.replace("JOINERS", "'&" if split else r"'&\-"), regex.VERBOSE | regex.V1)
-    for split in (False, True)
-}
-_LINE_BREAKS = regex.compile(r"\r\n|[\r\u2028\u0085]")
-_PARAGRAPH_END = regex.compile(r"\n[^\S\n]*+\n|\u2029")
-_BLOCK = 20_000  # Characters given to the sentence splitter at once, which keeps its time linear.
+_DEGREES = r"(?:Ph|Ed|LL|Sc|[BDM])\.(?:[BDM]|Sc|Ed|Eng|Phil|Tech)"
+_NEVER_LAST = "approx|appx|incl|excl|esp|viz"
+_BEFORE_A_NUMBER = "alg|app|art|ch|chap|cor|def|eqn?s?|ex|figs?|lem|nos?|para|prop|refs?|sect?s?|tab|thm|vols?"
+_BEFORE_LOWER_CASE = "avg|dept|est|govt|misc|resp|univ"
+# An abbreviation whose full stop, to judge by what follows it, does not end the sentence.
+OPEN_ABBREVIATION = rf"""(?:
+    (?i:{_NEVER_LAST}) \. (?=\s+\S)
+  | (?=\p{{Lu}}|eq|fig) (?i:{_BEFORE_A_NUMBER}) \. (?=\s+[(\[]?(?:\d|[A-Z]\.?\d|[IVX]{{2,}}\b|[B-Z]\b))
+  | (?:(?i:{_BEFORE_LOWER_CASE})|{_DEGREES}) \. (?=\s+[\p{{Ll}}\d(])
+)"""
+
+_ADDED_IN_RULES_2 = [
+    rf"[a-z]{{2,12}}://{_ADDRESS}",
+    rf"(?i:doi:)?10\.[0-9]{{4,9}}/{_ADDRESS}",
+    r"\w[\w.+'-]{0,63}+@[\w-]{1,64}(?:\.[\w-]{1,64}){1,32}",  # d.o'hara@example.org
+    rf"(?:{_NAME}\.){{1,32}}[a-z]{{2,24}}(?::[0-9]{{1,5}})?/(?:{_ADDRESS})?",  # example.org/docs?page=1
+    rf"{_DEGREES}(?!{_LETTER})\.?",
+    OPEN_ABBREVIATION,
+    rf"(?!\p{{L}}\.\p{{L}}\b|[0-9]+\.)(?:{_NAME}\.){{1,32}}(?:[a-z_]\w{{0,63}}|NET)\b",  # Node.js, but not e.g.
+    r"(?<!\S)\.(?:[a-z]\w{1,63}|NET)\b",  # .gitignore
+    r"[A-Za-z]{1,32}[0-9]{1,9}(?:\.[0-9]{1,9}){1,9}",  # v2.1.0
+    r"(?:[0-9]{1,64}(?:\.[0-9]{1,64})?|\.[0-9]{1,64})[eE][-+−]?[0-9]{1,4}\b",  # 1.5e-3
+    r"(?<![\w.,)\]\"'])\.[0-9]+",  # .5
+    r"(?:(?<!\S)[:;=]'?-?|[:;]-)(?:\)+|\(+|[DPpO/|*])(?![\w/])|(?<!\S)(?:<3|\^_*\^|-_-)(?!\S)",  # :-)
+    _ENTITY,
+]
+
+
+@cache
+def _pattern(split_hyphens: bool, rules: int) -> regex.Pattern[str]:
+    """Of the alternatives that match at a place, the first wins."""
+    joiners = "'&" if split_hyphens else r"'&\-"
+    not_joined = _CLITIC if rules == 1 else f"{_CLITIC}|{_ENTITY}"
+    letters = rf"{_LETTER}+(?!(?<=[nN])'[tT](?!{_LETTER}))"  # It leaves the n of n't.
+    joiner = rf"(?!{not_joined})(?<={_LETTER})[{joiners}](?={_LETTER})"
+    alternatives = [
+        r"(?!(?i:can|gon|wan|got))[A-Za-z]++(?=[\ ,])",  # A short cut for most words.
+        rf"(?:https?://|www\.){_ADDRESS}",
+        *(_ADDED_IN_RULES_2 if rules >= 2 else ()),
+        rf"[\w.+-]{{1,64}}@[\w-]{{1,64}}(?:\.[\w-]{{1,64}}){{1,{_MOST}}}",
+        rf"(?:\p{{L}}\.){{2,{_MOST}}}",  # U.S.
+        rf"(?:{_ABBREVIATIONS}|\p{{Lu}})\.(?=\s+\S|[,;:)])",
+        rf"\d+(?:[.,:/]\d+){{1,{_MOST}}}",
+        _CLITIC,
+        r"(?i:can(?=not\b)|gon(?=na\b)|wan(?=na\b)|got(?=ta\b))",
+        rf"(?:{letters}|{joiner}){{1,{_MOST}}}",
+        r"\.{2,}|-{2,}|[!?]+|``|''",
+        r"\p{RI}{2}[\p{GCB=Extend}\p{GCB=ZWJ}\p{GCB=SpacingMark}]*",  # A flag. \X would count all the flags before it.
+        r"(?=\S)\X",
+    ]
+    return regex.compile("|".join(alternatives), regex.VERBOSE | regex.V1)
+
+
+def plain(text: str) -> str:
+    """With straight quotes, and a question mark for each lone surrogate. Every offset stays as it was."""
+    return text.encode(errors="replace").decode().translate(_PLAIN)
 
 
 def normalize(word: str) -> str:
     """The spelling that models see: composed accents and straight quotes."""
-    word = word if word.isascii() else unicodedata.normalize("NFC", _encodable(word)).translate(_PLAIN)
+    word = word if word.isascii() else plain(unicodedata.normalize("NFC", word))
     return _TREEBANK.get(word, word)
 
 
-def _encodable(text: str) -> str:
-    return text.encode(errors="replace").decode()  # A lone surrogate becomes one question mark.
-
-
-def tokenize(text: str, split_hyphens: bool = False) -> tuple[list[str], list[int]]:
+def tokenize(text: str, split_hyphens: bool = False, rules: int = NEWEST_RULES) -> tuple[list[str], list[int]]:
     """Treebank-style tokens, and the offset at which each starts.
 
     >>> tokenize("We didn’t re-run it.")
     (['We', 'did', "n't", 're-run', 'it', '.'], [0, 3, 6, 10, 17, 19])
     """
     tokens, offsets = [], []
-    for match in _PATTERNS[split_hyphens].finditer(text.translate(_PLAIN)):
+    for match in _pattern(split_hyphens, rules).finditer(text.translate(_PLAIN)):
         tokens.append(match[0])
         offsets.append(match.start())
     return tokens, offsets
-
-
-def sentence_offsets(text: str) -> list[int]:
-    """The offset of each sentence's first visible character. A blank line always ends a sentence.
-
-    >>> sentence_offsets("Dr. Oak left.  It rained.")
-    [0, 15]
-    """
-    plain = _LINE_BREAKS.sub(lambda match: "\n".rjust(len(match[0])), _encodable(text).translate(_PLAIN))
-    offsets: list[int] = []
-    for start, end in pairwise([0, *(match.end() for match in _PARAGRAPH_END.finditer(plain)), len(plain)]):
-        continued = False  # Whether the block opens in the middle of a sentence.
-        while start < end:
-            block = plain[start : min(start + _BLOCK, end)].replace("\n", " ")
-            found = [
-                start + span["end_index"] - len(span["text"].lstrip())
-                for span in sentencex.get_sentence_boundaries("en", block)
-                if span["text"].strip()
-            ]
-            offsets += found[continued:]
-            # The last sentence of a block may go on in the next, so it is read again.
-            again = start + _BLOCK < end and len(found) > 1
-            start, continued = found[-1] if again else start + _BLOCK, continued or bool(found)
-    return sorted(set(offsets))
-
-
-def split_sentences(text: str) -> list[str]:
-    return [text[start:end].strip() for start, end in pairwise([*sentence_offsets(text), len(text)])]
-
-
-def sentence_starts(text: str, offsets: Sequence[int]) -> list[int]:
-    """The index of each sentence's first token, given the tokens' offsets."""
-    starts = {0, *(bisect_left(offsets, offset) for offset in sentence_offsets(text))}
-    return sorted(start for start in starts if start < len(offsets))
 
 
 def spaced(tokens: Sequence[str]) -> tuple[str, list[int]]:

@@ -1,6 +1,6 @@
 """Word vectors from a GloVe, word2vec text or fastText file."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -26,10 +26,10 @@ class WordVectors:
 def read_vectors(path: Path) -> WordVectors:
     """A word may hold spaces, so the numbers are taken from the right. The first of two equal words wins."""
     words, rows, width, promised = ["<unk>"], [], 0, None
-    for number, line in enumerate(read_lines(path, newline="\n"), 1):
-        fields = line.rstrip(" \t\r\n").replace("\t", " ").split(" ")
-        if fields == [""]:
-            continue
+    for number, line in _rows(path):
+        fields = list(filter(None, line.split(" ")))
+        if line.startswith(" ") and len(fields) == width:  # The word is nothing but spaces.
+            fields.insert(0, line[: line.index(fields[0]) - 1])
         if not width and len(fields) == 2 and all(field.isdecimal() and len(field) < 12 for field in fields):
             promised, width = map(int, fields)
             continue
@@ -50,6 +50,20 @@ def read_vectors(path: Path) -> WordVectors:
     if promised not in (None, len(rows)):
         raise InputError(f"{path}:1: the header promises {promised} vectors, but the file holds {len(rows)}")
     return WordVectors(Vocabulary(tuple(words)), np.stack([np.zeros(width, np.float32), *rows]))
+
+
+def _rows(path: Path) -> Iterator[tuple[int, str]]:
+    """With spaces for tabs. A carriage return that comes before any space is a part of the word."""
+    word = ""
+    for number, line in enumerate(read_lines(path), 1):
+        row = line.rstrip(" \t\r\n").replace("\t", " ")
+        if row and line.endswith("\r") and " " not in row:
+            word += line
+        elif row:
+            yield number, word + row
+            word = ""
+    if word:
+        yield number, word
 
 
 def _trailing_numbers(fields: list[str]) -> int:

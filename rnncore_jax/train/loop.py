@@ -14,17 +14,16 @@ from rnncore_jax.data.epochs import Epochs
 from rnncore_jax.errors import InputError
 from rnncore_jax.model.config import Settings
 from rnncore_jax.model.ensemble import SomeModel
-from rnncore_jax.model.folder import write_folder
 from rnncore_jax.model.locations import Location
 from rnncore_jax.model.params import ModelParams
 from rnncore_jax.nn.shards import Sharded
 from rnncore_jax.runtime import can_compile_side_by_side
-from rnncore_jax.train import checkpoint
 from rnncore_jax.train.devices import to_host
 from rnncore_jax.train.hooks import Callback, Epoch, Scorer
-from rnncore_jax.train.hosts import from_first_host, is_first_host, on_any_host, together
+from rnncore_jax.train.hosts import from_first_host, on_any_host, together
 from rnncore_jax.train.progress import Progress
 from rnncore_jax.train.report import Report
+from rnncore_jax.train.saving import Saver
 from rnncore_jax.train.signals import as_exception, deferred_signals
 from rnncore_jax.train.step import Recipe, init_state
 from rnncore_jax.train.stepper import Stepper
@@ -46,11 +45,12 @@ class Training(Generic[SomeModel]):
         self._best = model.params.weights()  # Each member's, on the host.
         self._progress = Progress([replace(member) for member in model.members])
         state = jax.jit(partial(init_state, recipe))(self._best)
-        if out and (saved := checkpoint.restore(out / "checkpoints", (state, self._best))):
-            (state, self._best), self._progress = saved[0], Progress.from_json(saved[1])
+        self._saver = None if out is None else Saver(out, model)
+        if self._saver and (saved := self._saver.restore((state, self._best))):
+            (state, self._best), self._progress = saved
             self._report.resumed(self._progress)
         self._stepper = Stepper(recipe, state, epochs)
-        self._saved_step, self._saved_at = self._progress.step, time.monotonic()
+        self._saved_at = time.monotonic()
 
     def finish(self, callback: Callback[SomeModel] | None) -> SomeModel:
         """Train to the end, and return each member at its best epoch."""
@@ -96,15 +96,10 @@ class Training(Generic[SomeModel]):
         return Epoch(record["epoch"], record["step"], record["loss"], record["dev"], self._model_with(weights))
 
     def _save(self) -> None:
-        if self._out is None:
-            return
-        if self._progress.step > self._saved_step:
-            tree = (self._stepper.state, self._best)
-            checkpoint.save(self._out / "checkpoints", self._progress.step, tree, self._progress.as_json())
-        with together():
-            if self._progress.has_model and is_first_host():
-                write_folder(self._out, self._model_with(self._best).contents())
-        self._saved_step, self._saved_at = self._progress.step, time.monotonic()
+        if self._saver:
+            tree, finished = (self._stepper.state, self._best), self._progress.finished(self._config)
+            self._saver.save(tree, self._progress, self._model_with(self._best), finished)
+        self._saved_at = time.monotonic()
 
     def _model_with(self, weights: ModelParams[Settings]) -> SomeModel:
         return self._model.of(weights.replace(config=self._config), self._model.featurizer, self._progress.members)

@@ -12,16 +12,19 @@ import jax
 import numpy as np
 
 from rnncore_jax.errors import InputError
+from rnncore_jax.model.ensemble import is_first_release
 from rnncore_jax.model.locations import Folder, Location, forget_listings, locate
 from rnncore_jax.model.parts import as_signature, same_setting
 from rnncore_jax.model.stacking import pretrained_digest
 from rnncore_jax.model.storage import digest, read_json, visible_files, write_json
 from rnncore_jax.train.hosts import from_first_host, is_first_host, together
+from rnncore_jax.train.seals import Run
 from rnncore_jax.train.settling import Config, Setup
 
 # What a run had in effect if it began before these existed.
 _BEFORE_THEY_EXISTED: dict[str, object] = {"schedule": "constant", "warmup": 0, "weight_decay": 0.0}
 _BEFORE_THEY_EXISTED |= dict.fromkeys(["hop", "own loss", "own metric", "own optimizer"])
+_IF_MISREAD = ". If the files are the same, version 0.1 misread them: give this folder as init_from"
 
 
 class Identity(TypedDict):
@@ -52,6 +55,12 @@ def settings_to_resume(out: Folder | None) -> Mapping[str, object] | None:
     return None if old is None else old["settings"]
 
 
+def run_in(folder: Location) -> Run:
+    """Of a folder that has been claimed. Its run.json is written once, so the fingerprint lasts."""
+    saved = read_json(folder / "run.json")
+    return Run(digest([saved.get("settings"), saved.get("inputs")]), cast(int, saved["format"]))
+
+
 @contextmanager
 def claim(folder: Location, identity: Identity) -> Iterator[None]:
     """Hold `folder` if it is empty, or if it has this same run. Every host calls this."""
@@ -77,7 +86,9 @@ def _take(folder: Location, identity: Identity, held: ExitStack) -> None:
     if not (old := _saved_run(folder)):
         write_json(folder / "run.json", identity)
     elif differences := _differences(old, identity):
-        raise InputError(f"{folder}: holds a run with {'; '.join(differences)}; choose another folder")
+        misread = is_first_release(old["settings"]) and all(one.startswith("other ") for one in differences)
+        advice = "choose another folder" + _IF_MISREAD * misread
+        raise InputError(f"{folder}: holds a run with {'; '.join(differences)}; {advice}")
 
 
 def _check_hosts_agree(folder: Location, identity: Identity) -> None:

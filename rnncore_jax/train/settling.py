@@ -84,7 +84,7 @@ def featurize(request: Request[Config], words: Sequence[Sequence[str]], **learne
     """Number the corpus's words, and complete the config with their count and whatever else was `learned` from it."""
     config, given, start = request
     if start is None:
-        params, featurizer = None, Featurizer.build(words, config.vectors, config.encoder, config.encoder_layers)
+        params, featurizer = None, Featurizer.build(words, config.origin)
         learned = {"own_vectors": False, "vector_size": featurizer.width, **learned}
     else:
         all_words = start.featurizer.vocabulary.words + Vocabulary.of(words).words[1:]

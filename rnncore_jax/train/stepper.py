@@ -8,6 +8,7 @@ import numpy as np
 from jax.stages import Compiled
 
 from rnncore_jax.data.epochs import Epochs, Group
+from rnncore_jax.model.capacity import check_fits
 from rnncore_jax.nn.shards import Sharded
 from rnncore_jax.runtime import can_compile_side_by_side
 from rnncore_jax.train.devices import make_mesh, shard_batch, shard_state, sharded_step
@@ -36,6 +37,7 @@ class Stepper:
         with ThreadPoolExecutor() as pool:
             each = pool.map if can_compile_side_by_side() else map
             self._programs = dict(zip(map(_shapes, batches), each(lambda program: program.compile(), lowered)))
+        check_fits("a training step", max(map(_memory, self._programs.values())), "batch_size, members or hidden")
 
     def run(self, groups: Iterable[Group], interrupted: Callable[[], bool]) -> list[list[float]]:
         """Take a step on each group, until any host is interrupted. Returns every member's loss at each step."""
@@ -54,6 +56,12 @@ class Stepper:
 
     def _batch(self, group: Group) -> Sharded:
         return shard_batch(self._epochs.batch(group, shards=self._mesh.shape["batch"]), self._mesh)
+
+
+def _memory(program: Compiled) -> int:
+    """In bytes, on each device. The new state takes the place of the old."""
+    use = program.memory_analysis()
+    return sum(getattr(use, name, 0) for name in ("argument_size_in_bytes", "temp_size_in_bytes"))
 
 
 def _shapes(batch: Sharded) -> tuple[tuple[int, ...], ...]:

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import cast
 
 from rnncore_jax.errors import InputError
-from rnncore_jax.text.files import json_object, json_records
+from rnncore_jax.text.records import json_object, json_records
 from segbot_jax.documents import Document
 
 

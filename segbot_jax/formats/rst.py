@@ -8,6 +8,8 @@ from xml.etree import ElementTree
 from rnncore_jax.errors import InputError
 from segbot_jax.documents import Document
 
+_BEFORE_A_NODE = re.compile(r"(?=\((?:leaf\s+\d+|span\s+\d+\s+\d+)\s*\))")
+
 
 def _document(path: Path, units: Sequence[str]) -> list[Document]:
     texts = [text for unit in units if (text := unit.replace("<P>", " ").strip())]  # RST-DT's paragraph mark.
@@ -19,16 +21,18 @@ def read_edus(lines: Sequence[str], path: Path) -> list[Document]:
 
 
 def read_dis(lines: Sequence[str], path: Path) -> list[Document]:
-    units, depth = [], 0
-    for number, line in enumerate(lines, 1):
-        for leaf in re.split(r"(?=\(leaf \d)", line):
-            opening, closing = leaf.find("_!"), leaf.rfind("_!")
-            if leaf.startswith("(leaf ") and opening == closing:
-                raise InputError(f"{path}:{number}: a leaf without (text _!..._!) on its line")
-            if opening < closing:
-                units.append(leaf[opening + 2 : closing])
-                leaf = leaf[:opening] + leaf[closing:]
-            depth += leaf.count("(") - leaf.count(")")
+    """A leaf's text may hold brackets, and may run over several lines."""
+    tree = "\n".join(line.rstrip("\r\n") for line in lines)
+    units, depth, number = [], 0, 1
+    for leaf in _BEFORE_A_NODE.split(tree):
+        opening, closing = leaf.find("_!"), leaf.rfind("_!")
+        if leaf.startswith("(leaf") and opening == closing:
+            raise InputError(f"{path}:{number}: a leaf without (text _!..._!)")
+        number += leaf.count("\n")
+        if opening < closing:
+            units.append(" ".join(part.strip() for part in leaf[opening + 2 : closing].split("\n") if part.strip()))
+            leaf = leaf[:opening] + leaf[closing:]
+        depth += leaf.count("(") - leaf.count(")")
     if depth:
         raise InputError(f"{path}:{len(lines)}: the tree's brackets do not balance")
     return _document(path, units)

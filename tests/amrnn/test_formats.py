@@ -1,3 +1,5 @@
+import json
+
 import pytest
 
 import amrnn_jax as amrnn
@@ -31,6 +33,65 @@ def test_several_answers_and_none(tmp_path):
         amrnn.fit(amrnn.read(tmp_path))
 
 
+def table(folder, text):
+    (folder / "a.csv").write_text(text)
+    return amrnn.read(folder / "a.csv")
+
+
+@pytest.mark.parametrize("delimiter", ["\t", ",", ", "])
+def test_stray_quotes_swallow_no_rows(tmp_path, delimiter):
+    text = HEAD + 's,q,"it left,y,A\nt,q,x,y,A\nu,q,12",y,B\n'
+    assert [one.choices[0] for one in table(tmp_path, text.replace(",", delimiter))] == ['"it left', "x", '12"']
+
+
+@pytest.mark.parametrize(
+    ("row", "story"),
+    [
+        ('"Wait," he said.\tq\tx\ty', '"Wait," he said.'),
+        ('"Stop!"\tq\tx\ty', '"Stop!"'),
+        ('"Go on\tq\t12"\ty\tA', '"Go on'),
+        ('"""Wait,"" he said."\tq\tx\ty', '"Wait," he said.'),
+        ('"One.\n\tTwo."\tq\tx\ty', "One.\n\tTwo."),
+        ('"Stop!"\t"q"\t"x"\t"y"', "Stop!"),
+        ('"Wait" he said.,q,x,y', '"Wait" he said.'),
+        ('"a, b, c, d, e\nf" ,q,x,y,A', "a, b, c, d, e\nf"),
+    ],
+)
+def test_speech_keeps_its_quotes_and_a_spreadsheets_go(tmp_path, row, story):
+    (question,) = table(tmp_path, (HEAD.replace(",", "\t") if "\t" in row else HEAD) + row)
+    assert (question.story, question.question) == (story, "q")
+
+
+@pytest.mark.parametrize(
+    ("headings", "answer", "index"),
+    [
+        ("A,B,C,D,E,F,G,H,I,J", "J", 9),
+        ("A),(B),C.", "C", 2),
+        ("A,B,D,E", "D", 2),
+        ("option 0,option 2", "2", 1),
+        ("1,2,3", "b", 1),
+    ],
+)
+def test_every_choice_is_read_and_the_answer_follows_the_headings(tmp_path, headings, answer, index):
+    choices = tuple(f"pick {i}" for i in range(headings.count(",") + 1))
+    (question,) = table(tmp_path, f"story,question,{headings},answer\ns,q,{','.join(choices)},{answer}")
+    assert (question.choices, question.answers) == (choices, (index,))
+
+
+def test_no_column_is_ignored_without_a_word(tmp_path, caplog):
+    (question,) = table(tmp_path, ",story,question,answer,A,B,n,correct,empty,C\n7,s,q,A,x,y,3,B,")
+    assert question.choices == ("x", "y")
+    assert caplog.messages == [f"{tmp_path / 'a.csv'}: ignoring the columns number 1, 'n', 'correct'"]
+
+
+def test_labels_win_over_texts_and_race_may_have_no_questions(tmp_path):
+    choices = [{"text": "2", "label": "1"}, {"text": "1", "label": "2"}]
+    (tmp_path / "a.json").write_text(json.dumps({"story": "s", "question": "q", "choices": choices, "answerKey": 1}))
+    (tmp_path / "b.txt").write_text('{"article": "s", "questions": ["q"], "options": [["B", "A"]], "answers": ["A"]}')
+    (tmp_path / "c.txt").write_text('{"article": "s", "questions": [], "options": [], "answers": []}')
+    assert [one.answers for one in amrnn.read(tmp_path)] == [(0,), (0,)]
+
+
 @pytest.mark.parametrize(
     ("name", "text", "message"),
     [
@@ -40,6 +101,16 @@ def test_several_answers_and_none(tmp_path):
         ("a.csv", HEAD + "s,q,1,2,1\n", "a.csv:2: .*both the text of one choice and the position of another"),
         ("a.csv", HEAD + "s, and more,q,x,y,A\n", "a.csv:2: 6 cells under 5 headings"),
         ("a.csv", "story,question,choice1,choice2,answer\ns,q,x,y,1\n", "a.csv:2: .*from 0 or"),
+        ("a.csv", "story,question,A,B,C,answer\ns,q,x,y,B\n", "a.csv:2: 5 cells .* 'B' may be a choice or the answer"),
+        ("a.csv", "story,question,A,B,C,D,answer\ns,q,x,y,x\n", "a.csv:2: 5 cells .* 'x' may be a choice or"),
+        ("a.csv", "story,question,A,B,D,answer\ns,q,x,y,z,C\n", "a.csv:2: answer 'C' is out of range"),
+        ("a.csv", "story,question,A,B,choice 3\ns,q,x,y,z\n", "a.csv:1: the choices' order is unclear"),
+        (
+            "a.jsonl",
+            QUESTIONS["labelled.jsonl"].replace('Key": "2"', 'Key": "0"'),
+            "a.jsonl:1: .*none of the choices' labels",
+        ),
+        ("a.txt", QUESTIONS["race.txt"].replace('["B"]', '["B", "A"]'), "a.txt:1: .*lists of one length"),
         ("a.csv", "text,label\n", "a.csv:1: .*no header row"),
         ("a", "SENTENCE s\nQUESTION q\nOPTION x\n", "a:3: an OPTION must end in 0 or 1"),
         ("a.jsonl", QUESTIONS["qa.jsonl"].replace("A fox", "s" * 600_000), "a.jsonl:1: the story is longer"),

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 import amrnn_jax as amrnn
-from tests.support import QUESTIONS, SMALL, python
+from amrnn_jax import evidence, prediction
+from tests.support import QUESTIONS, SMALL, assert_close, python
 
 
 @pytest.mark.slow
@@ -69,3 +70,18 @@ def test_predictions_from_elsewhere_are_indices_or_scores(reader):
             amrnn.score(QUESTIONS[:1], [wrong])
     with pytest.raises(amrnn.InputError, match="1 predictions for 3"):
         amrnn.score(QUESTIONS, [0])
+
+
+def test_evidence_and_pruning_are_the_same_in_parts(monkeypatch):
+    model = amrnn.new(QUESTIONS, hidden=2, prune=12)
+    (whole,) = model.batches(QUESTIONS)
+    monkeypatch.setattr(evidence, "_MOST_ELEMENTS", 1)
+    assert_close(model.batches(QUESTIONS)[0], whole)
+
+
+def test_long_choices_count_towards_a_batchs_size(reader):
+    def question(story):
+        return amrnn.Question("", story, "Who?", [f"{i} " + "a " * 1000 for i in range(40)])
+
+    corpus = reader.encode([question(story) for story in ("A fox hid.", "A fox hid.", "A hen sang.")])
+    assert [batch.examples.size for _, batch in prediction.batches(corpus)] == [1, 1, 1]

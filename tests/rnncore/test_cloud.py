@@ -107,7 +107,7 @@ def test_the_commands_save_and_open_models_in_a_bucket(bucket, segmenter, capsys
     assert main(["stack", "gs://bucket/a", "--out", "gs://bucket/b"]) == 2
     assert main(["stack", "gs://bucket/typo", "--out", "gs://bucket/c"]) == 2
     assert capsys.readouterr().err.splitlines() == [
-        "segbot: gs://bucket/b: already holds model.json; choose a new or empty folder",
+        "segbot: gs://bucket/b: already holds README.md; choose a new or empty folder",
         "segbot: gs://bucket/typo: no such folder",
     ]
 

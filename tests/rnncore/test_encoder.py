@@ -1,5 +1,6 @@
 """Tiny random encoders of each family, built on the spot, against `transformers`."""
 
+import json
 import shutil
 from functools import partial
 from types import SimpleNamespace
@@ -7,12 +8,14 @@ from types import SimpleNamespace
 import jax
 import numpy as np
 import pytest
+from safetensors.numpy import save_file
 
 import amrnn_jax as amrnn
 import segbot_jax as segbot
 from rnncore_jax.nn import bert
 from rnncore_jax.text import encoder as module
 from rnncore_jax.text.encoder import Encoder
+from rnncore_jax.text.hub import Repository
 from segbot_jax.batching import epochs
 from segbot_jax.toy import clauses
 from tests.support import SMALL, assert_close
@@ -24,16 +27,18 @@ tokenizers = pytest.importorskip("tokenizers")
 PIECES = ["[CLS]", "[PAD]", "[SEP]", "[UNK]", "the", "pump", "stop", "##ped", "because", "when", "."]
 
 
-def build(folder, family="Bert"):
+def build(folder, family="Bert", positions=40, **saving):
     torch.manual_seed(0)
     sizes = {"hidden_size": 16, "num_hidden_layers": 4, "num_attention_heads": 2, "intermediate_size": 24}
+    if family == "DistilBert":
+        sizes = {"dim": 16, "n_layers": 4, "n_heads": 2, "hidden_dim": 24}
     config = getattr(transformers, f"{family}Config")(
-        vocab_size=len(PIECES), max_position_embeddings=40, pad_token_id=1, **sizes
+        vocab_size=len(PIECES), max_position_embeddings=positions, pad_token_id=1, **sizes
     )
     model = getattr(transformers, f"{family}ForMaskedLM")(config).eval()
     for weight in model.parameters():
         torch.nn.init.normal_(weight, std=0.4)
-    model.save_pretrained(folder)
+    model.save_pretrained(folder, **saving)
     tokenizer = tokenizers.Tokenizer(
         tokenizers.models.WordPiece({p: i for i, p in enumerate(PIECES)}, unk_token="[UNK]")
     )
@@ -48,7 +53,7 @@ def layers_of(model, ids):
         return np.stack([x[0].numpy() for x in model(torch.tensor([ids]), output_hidden_states=True).hidden_states])
 
 
-@pytest.mark.parametrize("family", ["Bert", "Roberta", "XLMRoberta"])
+@pytest.mark.parametrize("family", ["Bert", "Roberta", "XLMRoberta", "DistilBert", "MPNet"])
 def test_equal_to_transformers(tmp_path, family):
     model, encoder = build(tmp_path, family), Encoder.load(str(tmp_path))
     layers = layers_of(model, [0, 4, 5, 6, 7, 2])
@@ -59,13 +64,90 @@ def test_equal_to_transformers(tmp_path, family):
     )
 
 
-def test_a_published_model_equals_transformers():
-    name = "sentence-transformers/all-MiniLM-L6-v2"
+def test_mpnet_equals_transformers_at_every_distance_after_a_save(tmp_path):
+    model = build(tmp_path / "encoder", "MPNet", positions=200)
+    segbot.new(clauses(2, 0), encoder=tmp_path / "encoder", **SMALL).save(tmp_path / "model")
+    encoder, ids = (
+        segbot.load(tmp_path / "model").featurizer.source,
+        np.random.default_rng(0).integers(2, 11, 190).tolist(),
+    )
+    assert_close(
+        jax.jit(bert.encode)(encoder.bert, *encoder.inputs([ids], 1, 192))[0, :190], layers_of(model, ids)[-1], 1e-4
+    )
+
+
+@pytest.mark.parametrize("lower_case", [True, False])
+def test_sharded_weights_and_a_plain_vocabulary(tmp_path, lower_case):
+    model = build(tmp_path, max_shard_size="10KB")
+    (tmp_path / "tokenizer.json").unlink()
+    (tmp_path / "vocab.txt").write_text("\r\n".join(PIECES) + "\r\n")
+    (tmp_path / "tokenizer_config.json").write_text(json.dumps({"do_lower_case": lower_case}))
+    assert len(list(tmp_path.glob("model-*.safetensors"))) > 2
+    expected = layers_of(model, [0, 4 if lower_case else 3, 6, 7, 10, 2])[-1].mean(0)
+    assert_close(Encoder.load(str(tmp_path)).sentence_vectors(["The stopped."])[0], expected, 1e-4)
+
+
+def as_sentence_transformer(folder, pooling, later=()):
+    modules = [("", "Transformer"), ("1", "Pooling"), *(("2", kind) for kind in later)]
+    files = {
+        "modules.json": [{"path": path, "type": f"sentence_transformers.models.{kind}"} for path, kind in modules],
+        "1/config.json": pooling,
+        "2/config.json": {"bias": True, "activation_function": "torch.nn.modules.activation.Tanh"},
+        "sentence_bert_config.json": {"max_seq_length": 6, "do_lower_case": True},
+        "config_sentence_transformers.json": {"prompts": {"a": "when ", "b": "the "}, "default_prompt_name": "a"},
+    }
+    for name, content in files.items():
+        (folder / name).parent.mkdir(exist_ok=True)
+        (folder / name).write_text(json.dumps(content))
+
+
+@pytest.mark.parametrize(
+    ("pooling", "pool"),
+    [
+        ({"pooling_mode_cls_token": True, "pooling_mode_max_tokens": True}, lambda x: np.r_[x[0], x.max(0)]),
+        ({"pooling_mode": "mean", "include_prompt": False}, lambda x: x[2:].mean(0)),
+        ({"pooling_mode": ["lasttoken", "mean_sqrt_len_tokens"]}, lambda x: np.r_[x[-1], x.sum(0) / 6**0.5]),
+        ({"pooling_mode_weightedmean_tokens": True}, lambda x: np.arange(1, 7, dtype="f") @ x / 21),
+    ],
+)
+def test_a_sentence_transformers_pooling_length_and_prefix(tmp_path, pooling, pool):
+    model = build(tmp_path)
+    as_sentence_transformer(tmp_path, pooling)
+    expected = pool(layers_of(model, [0, 9, 5, 6, 7, 2])[-1])
+    assert_close(Encoder.load(str(tmp_path)).sentence_vectors(["Pump stopped because"])[0], expected, 1e-4)
+
+
+def test_a_topic_model_keeps_its_dense_layer_norm_and_own_prefix(tmp_path):
+    folder = tmp_path / "encoder"
+    model, weight = build(folder), np.random.default_rng(0).normal(size=(3, 16)).astype("f")
+    as_sentence_transformer(folder, {"pooling_mode": "cls"}, later=["Dense", "Normalize"])
+    save_file({"linear.weight": weight, "linear.bias": np.ones(3, "f")}, folder / "2/model.safetensors")
+    documents = [segbot.Document("", ["pump", "stopped"], level="topic")]
+    segbot.new(documents, encoder=folder, encoder_prefix="the ", neighbours=0, **SMALL).save(tmp_path / "model")
+    loaded, expected = segbot.load(tmp_path / "model"), np.tanh(weight @ layers_of(model, [0, 4, 5, 2])[-1, 0] + 1)
+    assert loaded.config.vector_size == 3
+    assert_close(loaded.encode(documents).table.vectors[0], expected / np.linalg.norm(expected), 1e-4)
+
+    as_sentence_transformer(folder, {"pooling_mode": "cls"}, later=["LayerNorm"])
+    with pytest.raises(segbot.InputError, match="its modules are Transformer, Pooling, LayerNorm"):
+        segbot.new(documents, encoder=folder)
+    assert segbot.new(clauses(2, 0), encoder=folder, **SMALL).config.vector_size == 16  # Words need no pooling.
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "sentence-transformers/all-MiniLM-L6-v2",
+        pytest.param("sentence-transformers/all-mpnet-base-v2", marks=pytest.mark.slow),
+        pytest.param("distilbert/distilbert-base-uncased", marks=pytest.mark.slow),
+    ],
+)
+def test_a_published_model_equals_transformers(name):
     try:
         encoder = Encoder.load(name)
     except segbot.InputError as error:
         pytest.skip(str(error))
-    text, folder = "Although it rained, we left.", module.locate(name)
+    text, folder = "Although it rained, we left.", Repository(name).file("config.json").parent
     (ids,), _ = encoder.chunks([[text]])
     expected = layers_of(transformers.AutoModel.from_pretrained(folder).eval(), ids)[-1]
     assert_close(jax.jit(bert.encode)(encoder.bert, *encoder.inputs([ids], 1, 16))[0, : len(ids)], expected, 1e-4)

@@ -13,7 +13,8 @@ import pytest
 import amrnn_jax as amrnn
 import segbot_jax as segbot
 from amrnn_jax.toy import facts
-from rnncore_jax.train import checkpoint
+from rnncore_jax.train import checkpoint, seals
+from rnncore_jax.train.seals import Run
 from segbot_jax.toy import clauses
 from tests.support import SMALL, assert_close, python
 
@@ -143,14 +144,98 @@ def test_importing_and_saving_change_nothing_global(tmp_path):
 @pytest.mark.parametrize(
     ("name", "change", "message"),
     [
-        ("model.json", lambda b: b.replace(b'"format": 1', b'"format": 2'), "format 2 is newer"),
+        ("model.json", lambda b: b.replace(b'"format": 2', b'"format": 3'), "format 3 is newer"),
         ("model.json", lambda b: b[:50], r"model\.json: missing, truncated"),
         ("model.json", lambda b: b.replace(b'"hidden": 8', b'"hidden": 9'), "do not match"),
         ("model.json", lambda b: b.replace(b'"segbot"', b'"amrnn"'), "kind 'amrnn'"),
+        (
+            "model.json",
+            lambda b: b.replace(b'"hazard"', b'"tanh"'),
+            "do not match model.json, which has another pointer",
+        ),
         ("weights.safetensors", lambda b: b[:-9], r"weights\.safetensors: missing, truncated"),
+        ("weights.safetensors", lambda b: b[:-2000] + bytes(2000), r"weights\.safetensors: its checksum is wrong"),
+        ("weights.safetensors", lambda b: b.replace(b"pump", b"dump"), r"weights\.safetensors: its checksum is wrong"),
     ],
 )
 def test_a_damaged_model_is_named(run, name, change, message):
     (run / name).write_bytes(change((run / name).read_bytes()))
     with pytest.raises(segbot.InputError, match=message):
         segbot.load(run)
+
+
+@pytest.mark.parametrize(("name", "message"), [("pretrained", "another model's"), ("weights", "another seed")])
+def test_a_file_of_another_model_is_refused(tmp_path, name, message):
+    for seed in (0, 1):
+        (tmp_path / "vectors").write_text(f"pump {seed} 1")
+        segbot.new(CLAUSES, vectors=tmp_path / "vectors", seed=seed, **SMALL).save(tmp_path / str(seed))
+    shutil.copy(tmp_path / f"1/{name}.safetensors", tmp_path / "0")
+    with pytest.raises(segbot.InputError, match=message):
+        segbot.load(tmp_path / "0")
+
+
+def test_a_model_without_checkpoints_is_kept(run):
+    shutil.rmtree(run / "checkpoints")
+    before = contents(run)
+    with pytest.raises(segbot.InputError, match="no checkpoint to resume from"):
+        segbot.fit(CLAUSES, out=run, **FIT)
+    assert contents(run) == before
+
+
+def test_a_model_is_not_replaced_by_that_of_an_earlier_checkpoint(run):
+    def stop(epoch):
+        raise KeyboardInterrupt
+
+    shutil.copytree(run / "checkpoints", run / "early")
+    segbot.fit(CLAUSES, out=run, **FIT | {"epochs": 4})
+    shutil.rmtree(run / "checkpoints")
+    (run / "early").rename(run / "checkpoints")
+    with pytest.raises(segbot.InputError, match="its model is of epoch 4"):
+        segbot.fit(CLAUSES, out=run, **FIT)
+    with pytest.raises(KeyboardInterrupt):
+        segbot.fit(CLAUSES, out=run, callback=stop, **FIT | {"epochs": 4})
+    assert segbot.load(run).members[0].epoch == 4
+
+
+def test_only_our_own_checkpoints_are_removed(tmp_path):
+    checkpoint.save(tmp_path, 1, tree(1), {})
+    theirs = ["1200-best", "01", "1.bak", "²"]
+    for name in [*theirs, "9.partial"]:
+        shutil.copytree(tmp_path / "1", tmp_path / name)
+    (tmp_path / "2024").mkdir()
+    for step in (2, 3):
+        checkpoint.save(tmp_path, step, tree(step), {})
+    assert {path.name for path in tmp_path.iterdir()} == {"2", "3", "2024", *theirs}
+    with pytest.raises(segbot.InputError, match="2024: not a checkpoint"):
+        checkpoint.save(tmp_path, 2024, tree(4), {})
+
+
+def test_a_checkpoint_of_another_run_is_refused(run):
+    checkpoint.save(run / "other", 1, tree(1), {}, Run("another", format=2))
+    (run / "other/1").rename(run / "checkpoints/1")
+    before = contents(run)
+    with pytest.raises(segbot.InputError, match="checkpoints/1: is a checkpoint of another run"):
+        segbot.fit(CLAUSES, out=run, **FIT | {"epochs": 3})
+    assert contents(run) == before
+
+
+@pytest.mark.parametrize(("module", "name"), [(seals, "_checksum"), (checkpoint, "_load")])
+def test_a_passing_read_error_costs_no_checkpoint(run, monkeypatch, module, name):
+    def fail_once(*_):
+        monkeypatch.undo()
+        raise OSError(errno.EIO, "Input/output error")
+
+    before = contents(run)
+    monkeypatch.setattr(module, name, fail_once)
+    with pytest.raises((OSError, segbot.InputError), match="Input/output error"):
+        segbot.fit(CLAUSES, out=run, **FIT | {"epochs": 3})
+    assert contents(run) == before
+
+
+def test_the_model_card_runs_and_a_users_own_is_kept(run):
+    card = (run / "README.md").read_text()
+    assert card.startswith("---\nlibrary_name: segbot-amrnn-jax\n")
+    exec(card.split("```")[1].removeprefix("python").replace("path/to/this/folder", str(run)))
+    (run / "README.md").write_text("Mine.")
+    segbot.fit(CLAUSES, out=run, **FIT)
+    assert (run / "README.md").read_text() == "Mine."

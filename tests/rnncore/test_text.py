@@ -7,8 +7,9 @@ from hypothesis import strategies as st
 
 from rnncore_jax.data.epochs import Epochs, Group
 from rnncore_jax.errors import InputError, require
-from rnncore_jax.text import files
-from rnncore_jax.text.tokens import sentence_offsets, split_sentences, tokenize
+from rnncore_jax.text import files, lines, records
+from rnncore_jax.text.sentences import sentence_offsets, split_sentences
+from rnncore_jax.text.tokens import tokenize
 from rnncore_jax.text.vectors import read_vectors
 from rnncore_jax.text.vocabulary import Vocabulary
 
@@ -24,6 +25,65 @@ from rnncore_jax.text.vocabulary import Vocabulary
 )
 def test_tokens_follow_the_treebanks(text, expected):
     assert tokenize(text)[0] == expected.split()
+
+
+@pytest.mark.parametrize("split_hyphens", [False, True])
+@pytest.mark.parametrize(
+    "token",
+    [
+        "Node.js",
+        "setup.cfg",
+        "ASP.NET",
+        ".gitignore",
+        "example.org/docs/a-b?x=1",
+        "my-site.co.uk:8080/a",
+        "ftp://a.b/c?D=1",
+        "doi:10.1000/xyz.123",
+        "10.1000/ABC.Def",
+        "d.o'hara@example.org",
+        "Ph.D.",
+        "M.Sc.",
+        "approx.",
+        ".5",
+        "1.5e-3",
+        "2E+10",
+        "v2.1.0",
+        ":-)",
+        ";)",
+        ":D",
+        "<3",
+        "&amp;",
+        "&#8220;",
+        "&#x201C;",
+    ],
+)
+def test_a_token_stays_whole_and_ends_no_sentence(token, split_hyphens):
+    text = f"We saw {token} there, and ({token} too)."
+    assert tokenize(text, split_hyphens)[0][:4] == ["We", "saw", token, "there"]
+    assert split_sentences(text) == [text]
+
+
+@pytest.mark.parametrize(
+    "parts",
+    [
+        "It weighs approx. 4 kg, as Eq. 3, Eqs. (4) and Sec. 2 predict. |Nobody checked.",
+        "It took a sec. |She has a Ph.D. |The end.|Then more.",
+        "1. Open the valve.\n|2. Wait a minute.\n|3. Close it.",
+        "Go on:\r\n|4. Mix it\r\n|5) Bake it\r\n\r\n|1.2. Scope\n\n|b. Rest",
+        "Bring these:\n|- a rope\n  |- a long one\n|* two\n  lamps\n|• dry socks",
+        "# Results\n|The pump held. |It was quiet.\n\n|Next\n====\n|It broke in\n1999. |We left.",
+        "Run this.\n|```\nx = a.b(1). Y = 2\n\n# print(x)\n```\n|Then wait.",
+        "An ornament\n~~~~\nopens no code. |Nor does an indent.\n\n    |It is prose. |Here too.",
+    ],
+)
+def test_sentences_follow_abbreviations_and_markdown(parts):
+    assert split_sentences(parts.replace("|", "")) == [part.strip() for part in parts.split("|")]
+
+
+def test_huge_tokens_and_runs_of_flags():
+    assert tokenize("x" * 5_000_000 + " ends")[1] == [0, 5_000_001]
+    assert "".join(tokenize("a-" * 2_000_000)[0]) == "a-" * 2_000_000
+    assert tokenize("🇫🇷" * 80_000)[0] == ["🇫🇷"] * 80_000
 
 
 def test_hyphens_follow_the_corpus():
@@ -67,8 +127,11 @@ CLEAN = "the 1 2\nnew\u00a0york 3 4\n\u2028 5 6\n. . . 7 8\n"
         CLEAN.replace("\n", "\r\n\r\n").encode("utf-8-sig"),
         CLEAN.strip().encode("utf-16"),
         gzip.compress(CLEAN.encode()),
+        CLEAN.replace("\n", "\r\r").encode(),
+        CLEAN.replace(" ", "  ").encode(),
+        (CLEAN + "  9 9\na\rb 9 9\n").encode(),
     ],
-    ids=["glove", "word2vec", "windows", "utf-16", "gzip"],
+    ids=["glove", "word2vec", "windows", "utf-16", "gzip", "mac", "two-spaces", "odd-words"],
 )
 def test_vector_files(tmp_path, content):
     (tmp_path / "v").write_bytes(content)
@@ -86,7 +149,7 @@ def test_vector_files(tmp_path, content):
         (b"a 1 2\nb 1 1e99\n", "v:2: .* not finite"),
         (b"a 1 2\nb 1 x\n", "v:2: expected a word and 2 numbers"),
         (b"3 2\na 1 2\n", "v:1: the header promises 3"),
-        (b"a 1 2\ncaf\xe9 1 2\n", "v:2: not UTF-8"),
+        ("é 1 2\n".encode() + b"caf\xe9 1 2\n", "v:2: not text in the encoding of the rest"),
         (gzip.compress(b"a 1 2\n" * 99)[:-9], "gzip data is damaged"),
         (b"", "no word vectors"),
     ],
@@ -99,13 +162,13 @@ def test_bad_vector_files(tmp_path, content, message):
 
 
 def test_limits_on_lines_and_nesting(tmp_path, monkeypatch):
-    monkeypatch.setattr(files, "MAX_LINE", 100)
+    monkeypatch.setattr(lines, "MAX_LINE", 100)
     (tmp_path / "f").write_text("ok\n" + "x" * 101)
     with pytest.raises(InputError, match="f:2: the line is longer than 100"):
         list(files.read_lines(tmp_path / "f"))
     with pytest.raises(InputError, match="f:7: JSON nested deeper"):
-        files.parse_json("[" * 100_000, "f", 7)
-    assert files.parse_json('"' + "[" * 100 + '"', "f") == "[" * 100
+        records.parse_json("[" * 100_000, "f", 7)
+    assert records.parse_json('"' + "[" * 100 + '"', "f") == "[" * 100
 
 
 def test_a_missing_extra_names_its_install_command():

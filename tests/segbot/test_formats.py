@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 import segbot_jax as segbot
-from segbot_jax.formats.conllu import relabel
+from segbot_jax.formats.conllu import joined, relabel
 from tests.samples import SAVED_AS, SEGMENTS, conllu, save
 
 
@@ -33,11 +33,46 @@ def test_ranges_empty_nodes_and_short_rows(tmp_path):
     assert segbot.read(tmp_path) == [segbot.Document("x", ["#1", "1 000", "so"], [0], [0, 2])]
 
 
-def test_relabelling_copies_line_for_line_in_the_files_own_spelling():
-    expected = ODD.replace("_\tSeg=B-Seg\r", "_\t_\r").replace("|Seg=B-Seg|", "|").removesuffix("_") + "Seg=B-Seg"
-    assert "".join(relabel(ODD.splitlines(True), Path("x"), [[2]])) == expected
-    labels = [line.split("\t")[-1] for line in relabel(SEGMENTS["doc.tok"].splitlines(), Path("x"), [[0, 3]])]
-    assert labels[1:6] == ["Seg=B-seg", "Seg=O", "Seg=O", "Seg=B-seg", "Seg=O"]
+def relabelled(text, starts):
+    return "".join(relabel(text.splitlines(True), Path("x"), [starts]))
+
+
+def test_relabelling_copies_line_for_line_with_the_labels_in_the_tenth_column():
+    expected = ODD.replace("_\tSeg=B-Seg\r", "_\t_\r").replace("|Seg=B-Seg|", "|").removesuffix("_") + "Seg=B-seg"
+    assert relabelled(ODD, [2]) == expected.replace("000\t", "000\t_\t")
+    row = "1\tWe\t_\t_\t_\t_\t_\t_\t2:nsubj\t"
+    assert relabelled(f"{row}\n", [0]) == f"{row}BeginSeg=Yes|Seg=B-seg\n"
+
+
+@pytest.mark.parametrize(
+    ("text", "opening", "inside"),
+    [
+        (conllu("BeginSeg=Yes"), "BeginSeg=Yes", "_"),
+        (conllu("Seg=B-seg", "Seg=O"), "Seg=B-seg", "Seg=O"),
+        (conllu("Seg=O", "Seg=O"), "Seg=B-seg", "Seg=O"),
+        (conllu("_"), "BeginSeg=Yes|Seg=B-seg", "_"),
+        (conllu("Discourse=joint:1->2"), "BeginSeg=Yes|Seg=B-seg", "_"),
+        (SEGMENTS["doc.both.conllu"], "Discourse=joint:1->2|BeginSeg=Yes", "Discourse=joint:1->2"),
+    ],
+)
+def test_the_labels_written_are_those_that_the_files_scorer_reads(tmp_path, text, opening, inside):
+    (tmp_path / "x.conllu").write_text(written := relabelled(text, [0, 3]))
+    assert [line.split("\t")[9] for line in written.splitlines()[1:6]] == [opening, inside, inside, opening, inside]
+    assert segbot.read(tmp_path)[0].starts == (0, 3)
+
+
+def test_joined_files_keep_their_rows_and_documents_apart(tmp_path):
+    rows = SEGMENTS["doc.conllu"].rstrip().splitlines(True)
+    (tmp_path / "all.conllu").write_text("".join(joined([(Path("a"), rows), (Path("b"), rows[1:]), (Path("c"), rows)])))
+    assert [(one.id, one.starts) for one in segbot.read(tmp_path)] == [(id, (0, 2)) for id in ("doc", "b", "doc")]
+
+
+def test_an_rst_dt_folder_gives_each_document_once(tmp_path):
+    files = {"a.out": "We left.", "a.out.edus": "We\nleft", "a.out.lisp.name": "x", "file1": "We left."}
+    for name, text in (files | dict.fromkeys(["a.out.dis", "file1.dis"], SEGMENTS["doc.dis"])).items():
+        (tmp_path / name).write_text(text)
+    assert [(one.id, one.starts) for one in segbot.read(tmp_path)] == [("a", (0, 1)), ("file1", (0, 2))]
+    assert [one.starts for one in segbot.read(tmp_path, "dis")] == [(0, 2), (0, 2)]
 
 
 @pytest.mark.parametrize(

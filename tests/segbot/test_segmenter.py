@@ -10,10 +10,12 @@ from hypothesis import strategies as st
 import segbot_jax as segbot
 from experiments.bundled_model import raw_text_f1
 from experiments.corpora import gum_files
+from segbot_jax import topics
 from segbot_jax.batching import cut_into_examples
 from segbot_jax.corpus import encode_corpus
 from segbot_jax.segmenter import BUNDLED
 from segbot_jax.topics import sentence_vectors
+from segbot_jax.toy import clauses
 from tests.support import SMALL
 
 AWKWARD = [
@@ -50,6 +52,27 @@ def test_the_bundled_model_keeps_its_scores(bundled, data):
     f1 = bundled.evaluate(segbot.read(files))["f1"]
     assert f1 >= 0.88
     assert raw_text_f1(bundled, files) >= f1 - 0.02
+
+
+def test_the_bundled_model_never_cuts_a_name_or_fenced_code(bundled):
+    parts = ["Run ", "Node.js", ":\n", "```\nif a, then b. C\n\nd\n```\n", "Wait"]
+    assert [one.text for one in bundled.segment("".join(parts), max_units=1)] == parts
+
+
+@pytest.mark.parametrize(("crossing", "forced"), [(1, True), (10, False)])
+def test_a_sentence_start_is_a_boundary_only_where_the_corpus_agrees(crossing, forced):
+    words = ["We", "saw", ":", "a", "fox"]
+    documents = [segbot.Document("", words, [0] if i < crossing else [0, 3], sentences=[0, 3]) for i in range(40)]
+    config = segbot.new(documents, **SMALL).config
+    assert documents[0].sequences(config) == ([(0, 3), (3, 5)] if forced else [(0, 5)])
+
+
+def test_topic_features_are_the_same_a_block_at_a_time(monkeypatch):
+    document = segbot.Document("", [" ".join(one.units) for one in clauses(30, 0)], level="topic")
+    model = segbot.new([document], neighbours=3, **SMALL)
+    whole = model.encode([document]).table.vectors
+    monkeypatch.setattr(topics, "_BLOCK", 4)
+    np.testing.assert_allclose(model.encode([document]).table.vectors, whole, atol=1e-5)
 
 
 def check_joins_and_batches(model, texts):
@@ -137,7 +160,7 @@ def test_topics_generalise_to_unseen_words_and_split_raw_text():
 
 def test_a_sentence_vector_is_the_mean_of_its_words(bundled):
     expected = bundled.featurizer.source.lookup(["rain", "fell"]).mean(0)
-    np.testing.assert_allclose(sentence_vectors(bundled.featurizer, ["rain fell"], cache=False)[0], expected)
+    np.testing.assert_allclose(sentence_vectors(bundled.featurizer.source, ["rain fell"], 2, cache=False)[0], expected)
 
 
 def test_vectors_of_your_own_are_what_the_model_reads():

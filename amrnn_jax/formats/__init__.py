@@ -1,0 +1,52 @@
+"""Reading questions in whichever format they come."""
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+
+from amrnn_jax.formats.mctest import read_mctest
+from amrnn_jax.formats.records import read_records
+from amrnn_jax.formats.tables import read_table
+from amrnn_jax.formats.toefl import read_toefl
+from amrnn_jax.questions import Question
+from rnncore_jax.errors import InputError
+from rnncore_jax.text.files import Paths, extension, list_files, read_lines
+
+READERS: dict[str, Callable[[Sequence[str], Path], Iterator[Question]]] = {
+    "toefl": read_toefl,
+    "mctest": read_mctest,
+    "dream": read_records,
+    "race": read_records,
+    "json": read_records,
+    "jsonl": read_records,
+    "csv": read_table,
+    "tsv": read_table,
+}
+
+
+def _detect(lines: Sequence[str], path: Path) -> str:
+    first = next((line.strip() for line in lines if line.strip()), "{")
+    if re.match(r"(SENTENCE|QUESTION|OPTION)\s", first) and extension(path) not in READERS:
+        return "toefl"
+    if re.match(r"mc\d+\.\w+\.\d+\t", first):
+        return "mctest"
+    return extension(path) if extension(path) in READERS else "json" if first[0] in "[{" else "csv"
+
+
+def read(paths: Paths, format: str | None = None) -> list[Question]:
+    """The questions in files and folders. The format follows from the extension and the first line."""
+    if format is not None and format not in READERS:
+        raise InputError(f"unknown format {format!r}; choose from {', '.join(READERS)}")
+    files, questions = list_files(paths), []
+    stories = [path for path in files if extension(path) != "ans"]
+    if not stories:
+        raise InputError(f"{files[0]}:1: holds only MCTest's answers; give the .tsv file of the same name")
+    for path in stories:
+        lines = list(read_lines(path))
+        found = list(READERS[format or _detect(lines, path)](lines, path))
+        if not found and not any('"article"' in line for line in lines):  # A few of RACE's files have none.
+            raise InputError(f"{path}:1: no questions")
+        questions += found
+    if not questions:
+        raise InputError(f"{stories[0]}:1: no questions")
+    return questions

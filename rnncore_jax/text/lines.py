@@ -1,0 +1,88 @@
+"""From a stream of bytes to lines of text, a block at a time, so that a file may be larger than the memory."""
+
+import codecs
+import gzip
+import io
+import re
+import zlib
+from collections.abc import Iterator
+from itertools import chain
+from typing import BinaryIO, cast
+
+import charset_normalizer
+import filetype
+
+from rnncore_jax.errors import InputError
+
+MAX_LINE = 50_000_000  # Characters.
+_BLOCK = 2**16  # Bytes.
+_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "utf_32_le", "utf_32_be", "cp1252"]
+_LOW_BYTE = re.compile(rb"[\x00-\x08]")  # UTF-16, UTF-32 and binary files have these. Other text has none.
+_LINE = re.compile(r"[^\r\n]*+(?:\r\n?|\n)|[^\r\n]++")
+_UNDECODED = re.compile("[\0\udc80-\udcff]")
+
+
+def decode_lines(stream: BinaryIO, name: object) -> Iterator[str]:
+    """Lines with their endings, gzipped or not. They end at LF, CRLF or CR, never at other Unicode separators."""
+    number = 0
+    try:
+        for number, line in enumerate(_lines(_decoded(_blocks(stream), name)), 1):
+            if len(line) > MAX_LINE:
+                raise InputError(f"{name}:{number}: the line is longer than {MAX_LINE:,} characters")
+            if _UNDECODED.search(line):
+                raise InputError(f"{name}:{number}: not text in the encoding of the rest; save the file as UTF-8")
+            yield line
+    except UnicodeError as error:
+        raise InputError(f"{name}:{number + 1}: the text is damaged or cut short after here ({error})") from error
+    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+        raise InputError(f"{name}:{number + 1}: the gzip data is damaged ({error})") from error
+
+
+def _blocks(stream: BinaryIO) -> Iterator[bytes]:
+    """Each is read on until it ends in two ASCII bytes, which is between characters in all of `_ENCODINGS`."""
+    buffer = stream if isinstance(stream, io.BufferedReader) else io.BufferedReader(cast(io.RawIOBase, stream))
+    with gzip.GzipFile(fileobj=buffer) if buffer.peek(2)[:2] == b"\x1f\x8b" else buffer as source:
+        while block := bytearray(source.read(_BLOCK)):
+            while not block[-2:].isascii() and len(block) < MAX_LINE and (more := source.read(64)):
+                block += more
+            yield bytes(block)
+
+
+def _decoded(blocks: Iterator[bytes], name: object) -> Iterator[str]:
+    """The first block that is more than plain ASCII settles the encoding."""
+    for position, block in enumerate(blocks):
+        if block.isascii() and not (position == 0 and _LOW_BYTE.search(block)):
+            yield block.decode()
+        else:
+            yield from codecs.iterdecode(chain([block], blocks), _encoding(block, name), "surrogateescape")
+
+
+def _encoding(block: bytes, name: object) -> str:
+    if _LOW_BYTE.search(block) and (kind := filetype.guess(block)):
+        raise InputError(f"{name}: a {kind.extension} file ({kind.mime}), not text")
+    # Left to itself, the library takes some short UTF-8 texts for other encodings, and so it does with damaged ones.
+    if not _LOW_BYTE.search(block) and _is_mostly_utf_8(block):
+        return "utf_8_sig"
+    candidates = _ENCODINGS if _LOW_BYTE.search(block) else ["utf_16", "cp1252"]
+    match = charset_normalizer.from_bytes(block, threshold=1.0, cp_isolation=candidates).best()
+    if match is None:
+        raise InputError(f"{name}: not text in a Unicode encoding or Windows-1252; if it is text, save it as UTF-8")
+    return "utf_8_sig" if match.encoding == "utf_8" else match.encoding
+
+
+def _is_mostly_utf_8(block: bytes) -> bool:
+    valid = block.decode(errors="ignore")
+    return len(valid) - len(valid.encode("ascii", "ignore")) >= len(block) - len(valid.encode())
+
+
+def _lines(pieces: Iterator[str]) -> Iterator[str]:
+    """A line that passes the limit comes out at once, unfinished."""
+    held: list[str] = []
+    for piece in pieces:
+        held.append(piece)
+        if "\n" in piece or "\r" in piece or sum(map(len, held)) > MAX_LINE:
+            *whole, last = _LINE.findall("".join(held))
+            is_open = len(last) <= MAX_LINE and not last.endswith("\n")  # After a CR, an LF may be yet to come.
+            yield from whole if is_open else [*whole, last]
+            held = [last] if is_open else []
+    yield from _LINE.findall("".join(held))

@@ -1,0 +1,78 @@
+"""Sentences of raw text, with their offsets in code points. `rules` is the version that tokens.py describes."""
+
+from bisect import bisect_left
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+
+import regex
+import sentencex
+
+from rnncore_jax.text.blocks import Block, blocks, paragraphs, with_line_feeds
+from rnncore_jax.text.tokens import NEWEST_RULES, OPEN_ABBREVIATION, plain, tokenize
+
+_STRETCH = 20_000  # Characters given to the sentence splitter at once, which keeps its time linear.
+_STOP = regex.compile(r"[.?!](?=\w)")
+_WORD_WITH_A_STOP = regex.compile(rf"(?<!\S)\S*?{_STOP.pattern}\S+")
+_AFTER_ABBREVIATION = regex.compile(rf"(?<=\b(?={OPEN_ABBREVIATION})[\p{{L}}.]{{1,9}}\.\s+)", regex.VERBOSE)
+_LIST_NUMBER = regex.compile(
+    r"[\s>#*+•(-]{0,40}(?:[0-9]{1,3}(?:\.[0-9]{1,3}){0,5}|[A-Za-z]|[ivx]{2,5}|[IVX]{2,5})\.\s*"
+)
+
+
+def sentence_offsets(text: str, rules: int = NEWEST_RULES) -> list[int]:
+    """The offset of each sentence's first visible character. A block of code is one sentence.
+
+    >>> sentence_offsets("Dr. Oak left.  It rained.")
+    [0, 15]
+    """
+    one_line = with_line_feeds(plain(text)).replace("\n", " ")
+    if rules == 1:
+        return sorted({start for block in paragraphs(text) for start in _proposed_starts(one_line, block)})
+    return [start for block in blocks(text) for start in _true_starts(one_line, block)]
+
+
+def split_sentences(text: str, rules: int = NEWEST_RULES) -> list[str]:
+    return [text[start:end].strip() for start, end in pairwise([*sentence_offsets(text, rules), len(text)])]
+
+
+def sentence_starts(text: str, offsets: Sequence[int], rules: int = NEWEST_RULES) -> list[int]:
+    """The index of each sentence's first token, given the tokens' offsets."""
+    starts = {0, *(bisect_left(offsets, offset) for offset in sentence_offsets(text, rules))}
+    return sorted(start for start in starts if start < len(offsets))
+
+
+def _proposed_starts(text: str, block: Block) -> Iterator[int]:
+    start, continued = block.start, False  # Whether the stretch opens in the middle of a sentence.
+    while start < block.end:
+        stretch = text[start : min(start + _STRETCH, block.end)]
+        found = [
+            start + span["end_index"] - len(span["text"].lstrip())
+            for span in sentencex.get_sentence_boundaries("en", stretch)
+            if span["text"].strip()
+        ]
+        yield from found[continued:]
+        # The last sentence of a stretch may go on in the next, so it is read again.
+        again = start + _STRETCH < block.end and len(found) > 1
+        start, continued = found[-1] if again else start + _STRETCH, continued or bool(found)
+
+
+def _true_starts(text: str, block: Block) -> list[int]:
+    """Without those that the splitter finds in code, after an abbreviation or a list's number, or within a token."""
+    proposed = sorted(set(_proposed_starts(text, block)))
+    if block.is_code or len(proposed) < 2:
+        return proposed[:1]
+    starts, within_tokens = proposed[:1], _within_tokens(text, block)
+    for start in proposed[1:]:
+        after_number = _LIST_NUMBER.fullmatch(text, starts[-1], start)
+        if not (after_number or _AFTER_ABBREVIATION.match(text, start) or start in within_tokens):
+            starts.append(start)
+    return starts
+
+
+def _within_tokens(text: str, block: Block) -> set[int]:
+    """The offsets after each stop that a token goes on from, as an address does."""
+    offsets = set()
+    for word in _WORD_WITH_A_STOP.finditer(text, block.start, block.end):
+        after_stops = {stop.end() for stop in _STOP.finditer(word[0])}
+        offsets |= {word.start() + offset for offset in after_stops.difference(tokenize(word[0])[1])}
+    return offsets
