@@ -55,7 +55,7 @@ def _encode_sentences(
     distinct: dict[str, int] = {}
     sentence = np.array([distinct.setdefault(unit, len(distinct)) for sequence in sequences for unit in sequence])
     texts, rules = list(distinct), config.text_rules
-    rows, vectors = (sentence, None) if given is None else (np.arange(len(sentence)), given)
+    vectors, rows = given, sentence if given is None else np.arange(len(sentence))
     if vectors is None and featurizer.source is not None:
         vectors = sentence_vectors(featurizer.source, texts, rules, cache)
     if config.neighbours:

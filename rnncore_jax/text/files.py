@@ -22,17 +22,16 @@ def list_files(paths: Paths, choose: Callable[[list[Path]], list[Path]] = list) 
     for path in map(Path, [paths] if isinstance(paths, str | os.PathLike) else paths):
         if not path.exists():
             raise InputError(f"{path}: no such file or folder")
-        found = (
-            [path] if not path.is_dir() else choose(sorted(file for file in path.rglob("*") if _is_data(file, path)))
-        )
+        found = choose(_data_files(path)) if path.is_dir() else [path]
         if not found:
             raise InputError(f"{path}: the folder holds no data files")
         files += found
     return files
 
 
-def _is_data(file: Path, folder: Path) -> bool:
-    return file.is_file() and not any(map(_CLUTTER.fullmatch, file.relative_to(folder).parts))
+def _data_files(folder: Path) -> list[Path]:
+    files = filter(Path.is_file, folder.rglob("*"))
+    return sorted(file for file in files if not any(map(_CLUTTER.fullmatch, file.relative_to(folder).parts)))
 
 
 def extension(path: Path) -> str:

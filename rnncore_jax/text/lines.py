@@ -17,7 +17,7 @@ from rnncore_jax.errors import InputError
 MAX_LINE = 50_000_000  # Characters.
 _BLOCK = 2**16  # Bytes.
 _ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "utf_32_le", "utf_32_be", "cp1252"]
-_LOW_BYTE = re.compile(rb"[\x00-\x08]")  # UTF-16, UTF-32 and binary files have these. Other text has none.
+_LOW_BYTE = re.compile(rb"[\x00-\x08]")
 _LINE = re.compile(r"[^\r\n]*+(?:\r\n?|\n)|[^\r\n]++")
 _UNDECODED = re.compile("[\0\udc80-\udcff]")
 
@@ -51,23 +51,31 @@ def _blocks(stream: BinaryIO) -> Iterator[bytes]:
 def _decoded(blocks: Iterator[bytes], name: object) -> Iterator[str]:
     """The first block that is more than plain ASCII settles the encoding."""
     for position, block in enumerate(blocks):
-        if block.isascii() and not (position == 0 and _LOW_BYTE.search(block)):
+        if block.isascii() and not (position == 0 and _is_wide_or_binary(block)):
             yield block.decode()
         else:
             yield from codecs.iterdecode(chain([block], blocks), _encoding(block, name), "surrogateescape")
 
 
 def _encoding(block: bytes, name: object) -> str:
-    if _LOW_BYTE.search(block) and (kind := filetype.guess(block)):
-        raise InputError(f"{name}: a {kind.extension} file ({kind.mime}), not text")
-    # Left to itself, the library takes some short UTF-8 texts for other encodings, and so it does with damaged ones.
-    if not _LOW_BYTE.search(block) and _is_mostly_utf_8(block):
-        return "utf_8_sig"
-    candidates = _ENCODINGS if _LOW_BYTE.search(block) else ["utf_16", "cp1252"]
+    """Given every candidate, the library takes some short UTF-8 texts for others. So it is given fewer."""
+    if _is_wide_or_binary(block):
+        if kind := filetype.guess(block):
+            raise InputError(f"{name}: a {kind.extension} file ({kind.mime}), not text")
+        candidates = _ENCODINGS
+    elif _is_mostly_utf_8(block):
+        return "utf_8_sig"  # A damaged byte is then named with its line, where Windows-1252 would garble the rest.
+    else:
+        candidates = ["utf_16", "cp1252"]
     match = charset_normalizer.from_bytes(block, threshold=1.0, cp_isolation=candidates).best()
     if match is None:
         raise InputError(f"{name}: not text in a Unicode encoding or Windows-1252; if it is text, save it as UTF-8")
     return "utf_8_sig" if match.encoding == "utf_8" else match.encoding
+
+
+def _is_wide_or_binary(block: bytes) -> bool:
+    """UTF-16 and UTF-32 have a zero in each space, and a low byte in each Latin, Greek or Cyrillic letter."""
+    return b"\0" in block or len(_LOW_BYTE.findall(block)) > len(block) / 4
 
 
 def _is_mostly_utf_8(block: bytes) -> bool:

@@ -48,7 +48,7 @@ def save(folder: Location, step: int, tree: Tree, progress: object, run: Run | N
     written = final.with_suffix(".partial") if isinstance(final, Path) else final
     with together():
         _keep_only(folder, earlier)  # Later steps are ones that were found damaged.
-        if final.exists():
+        if is_first_host() and final.exists():
             raise InputError(f"{final}: not a checkpoint, but the next one needs its name; rename it")
     with _orbax() as orbax:
         try:

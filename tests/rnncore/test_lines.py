@@ -37,6 +37,7 @@ def test_an_accent_after_much_plain_ascii(encoding):
 
 @given(st.text(st.sampled_from("a \r\n\x1b\u2028\u200béÀ°×ж下😀")))
 @example("ação, coração é")
+@example("abc\x07")
 def test_utf_8_is_never_taken_for_another_encoding_and_blocks_cut_no_line(text):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(lines, "_BLOCK", 4)
