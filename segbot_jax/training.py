@@ -50,7 +50,7 @@ def fit(
     hooks.check(settings, dev)
 
     resumed = settings_to_resume(out)
-    setup = _featurize(settle(Segmenter, preset, settings, _implied(train), init_from, resumed), train, resumed)
+    setup = _featurize(settle(Segmenter, preset, settings, _implied(train), init_from, resumed), train)
     model = Segmenter.untrained(*setup, to_fit=True)
     train, dev = ([document.read_as(model.config) for document in part] for part in (train, dev))
     data = {"training data": _contents(train), "development data": _contents(dev)}
@@ -91,9 +91,7 @@ def _implied(train: Sequence[Document]) -> Mapping[str, object]:
     return {"level": train[0].level, **({} if train[0].has_words else _NO_WORDS)}
 
 
-def _featurize(
-    request: Request[Config], train: Sequence[Document], resumed: Mapping[str, object] | None = None
-) -> Setup[Config]:
+def _featurize(request: Request[Config], train: Sequence[Document]) -> Setup[Config]:
     """Learn what the caller left open, so that raw text is later cut up the way the corpus was."""
     config = request.config
     train = [document.read_as(config) for document in train]
@@ -106,19 +104,19 @@ def _featurize(
         hyphenated = sum(count for word, count in counts.items() if "-" in word.strip("-"))
         learned["split_hyphens"] = all(document.texts is None for document in train) and counts["-"] > hyphenated
     if config.split_sentences is None:
-        suggested = config.level == "topic" or _reads_by_sentence(train, config.text_rules)
-        learned["split_sentences"] = (resumed or {}).get("split_sentences", suggested)
+        least_ceiling = 0 if request.first_release else _LEAST_CEILING  # Version 0.1 did not look at the labels.
+        learned["split_sentences"] = config.level == "topic" or _reads_by_sentence(train, config, least_ceiling)
     return featurize(request, words, **learned)
 
 
-def _reads_by_sentence(train: Sequence[Document], rules: int) -> bool:
+def _reads_by_sentence(train: Sequence[Document], config: Config, least_ceiling: float) -> bool:
     """That cuts at every sentence's start. So most sentences must be known, and nearly all must start a segment."""
-    sentences = [document.sentence_starts(rules) for document in train]
+    sentences = [document.sentence_starts(config.text_rules) for document in train]
     known = sum(document.sentences is not None or len(own) == 1 for document, own in zip(train, sentences))
     false_cuts = sum(len(set(own) - {0, *document.starts}) for document, own in zip(train, sentences))
     starts = sum(len({0, *document.starts}) for document in train)
     best_possible_f1 = 2 * starts / (2 * starts + false_cuts)
-    return 2 * known > len(train) and best_possible_f1 >= _LEAST_CEILING
+    return 2 * known > len(train) and best_possible_f1 >= least_ceiling
 
 
 def _scorer(untrained: Segmenter, dev: Sequence[Document]) -> Scorer[Segmenter] | None:

@@ -1,6 +1,6 @@
-"""Folders and programs of version 0.1. Never regenerate the folders: a new format adds others beside them.
+"""Folders of every format, and programs of version 0.1. Never regenerate the folders: a new format adds others beside them.
 
-`further.json` is what version 0.1 itself gave when it went on for two more epochs, of one step each.
+`further.json` is what the code that wrote a folder gave when it went on for two more epochs, of one step each.
 """
 
 import dataclasses
@@ -29,8 +29,8 @@ def outputs(model, examples):
 
 @pytest.fixture
 def enter(tmp_path, monkeypatch):
-    def enter(name):
-        monkeypatch.chdir(shutil.copytree(FORMAT_1, tmp_path / "saved") / name)
+    def enter(name, format=1):
+        monkeypatch.chdir(shutil.copytree(FORMAT_1.with_name(f"format-{format}") / name, tmp_path / "saved"))
         package = segbot if name.startswith("segbot") else amrnn
         expected, further = (json.loads(Path(file).read_text()) for file in ("expected.json", "further.json"))
         return package, package.read(Path().glob("train.*")), expected, further
@@ -39,27 +39,24 @@ def enter(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "name",
+    ("format", "name"),
     [
-        "segbot_jax",
-        "amrnn_jax",
+        (1, "segbot_jax"),
+        (1, "amrnn_jax"),
         # These began with settings that version 0.1 overrode in silence, and that a new run would obey or refuse.
-        "segbot_jax-overridden",
-        "amrnn_jax-fine-tuned",
+        (1, "segbot_jax-overridden"),
+        (1, "amrnn_jax-fine-tuned"),
         # A new run would cut these texts otherwise, read across these sentences, and pool as this encoder says.
-        *(
-            pytest.param(name, marks=pytest.mark.slow)
-            for name in (
-                "segbot_jax-raw-text",
-                "amrnn_jax-raw-text",
-                "segbot_jax-across-sentences",
-                "segbot_jax-pooled",
-            )
-        ),
+        pytest.param(1, "segbot_jax-raw-text", marks=pytest.mark.slow),
+        pytest.param(1, "amrnn_jax-raw-text", marks=pytest.mark.slow),
+        pytest.param(1, "segbot_jax-across-sentences", marks=pytest.mark.slow),
+        pytest.param(1, "segbot_jax-pooled", marks=pytest.mark.slow),
+        pytest.param(2, "segbot_jax-raw-text", marks=pytest.mark.slow),
+        pytest.param(2, "segbot_jax-pooled", marks=pytest.mark.slow),
     ],
 )
-def test_format_1_opens_resumes_and_trains_on_as_it_would_have(name, enter, capsys):
-    package, train, expected, further = enter(name)
+def test_a_saved_run_opens_resumes_and_trains_on_as_it_would_have(format, name, enter, capsys):
+    package, train, expected, further = enter(name, format)
     old = package.load("run")
     assert outputs(old, train) == pytest.approx(expected["outputs"], abs=1e-5)
     old.save("again")

@@ -1,9 +1,11 @@
 """How a command ends when something goes wrong: with one line, whatever its libraries' threads still have to say."""
 
+import errno
 import logging
 import os
 import signal
 import sys
+import threading
 import warnings
 from contextlib import suppress
 from typing import NoReturn
@@ -41,6 +43,7 @@ def end_quietly(program: str) -> None:
     for name in ("asyncio", "absl"):
         logging.getLogger(name).setLevel(logging.CRITICAL)
     sys.unraisablehook = _unless_the_loop_is_closed
+    threading.excepthook = _unless_the_disk_is_full  # TensorBoard's writer raises that again in the main thread.
     warnings.filterwarnings("ignore", "Error (reading|writing) persistent compilation cache")  # That only costs time.
 
     def leave(*_: object) -> NoReturn:
@@ -57,3 +60,8 @@ def end_quietly(program: str) -> None:
 def _unless_the_loop_is_closed(unraisable: "sys.UnraisableHookArgs") -> None:
     if str(unraisable.exc_value) != "Event loop is closed":
         sys.__unraisablehook__(unraisable)
+
+
+def _unless_the_disk_is_full(uncaught: threading.ExceptHookArgs) -> None:
+    if getattr(uncaught.exc_value, "errno", None) not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        threading.__excepthook__(uncaught)

@@ -34,6 +34,7 @@ class Request(NamedTuple, Generic[Config]):
     config: Config
     given: Mapping[str, object]
     start: AnyModel | None = None
+    first_release: bool = False  # Whether it resumes a run that version 0.1 began.
 
 
 class Setup(NamedTuple, Generic[Config]):
@@ -71,7 +72,7 @@ def settle(
             _check_preset(start.config, preset, given)
     if given.keys() >= _COUNTED:  # Another config was spread into the call, and these tell of its corpus.
         given = {name: value for name, value in given.items() if name not in _COUNTED}
-    return Request(cast(Config, config.as_first_released() if first_release else config), given, start)
+    return Request(cast(Config, config.as_first_released() if first_release else config), given, start, first_release)
 
 
 def as_request(config: Config) -> Request[Config]:
@@ -82,7 +83,7 @@ def as_request(config: Config) -> Request[Config]:
 
 def featurize(request: Request[Config], words: Sequence[Sequence[str]], **learned: object) -> Setup[Config]:
     """Number the corpus's words, and complete the config with their count and whatever else was `learned` from it."""
-    config, given, start = request
+    config, given, start, _ = request
     if start is None:
         params, featurizer = None, Featurizer.build(words, config.origin)
         learned = {"own_vectors": False, "vector_size": featurizer.width, **learned}
