@@ -34,7 +34,9 @@ def blocks(text: str) -> list[Block]:
     >>> [block.start for block in blocks("# Kit\n- a rope\n- two\n  lamps")]
     [0, 6, 15]
     """
-    source = _as_markdown(with_line_feeds(text))
+    if "\n" not in (with_feeds := with_line_feeds(text)):  # One line is one block to Markdown.
+        return paragraphs(text)
+    source = _as_markdown(with_feeds)
     line_starts = [min(at, len(text)) for at in accumulate((len(line) + 1 for line in source.split("\n")), initial=0)]
     edges, code_ends = {0, len(text), *(block.end for block in paragraphs(text))}, {}
     for token in _MARKDOWN.parse(source):

@@ -61,7 +61,8 @@ def _true_starts(text: str, block: Block) -> list[int]:
     proposed = sorted(set(_proposed_starts(text, block)))
     if block.is_code or len(proposed) < 2:
         return proposed[:1]
-    starts, within_tokens = proposed[:1], _within_tokens(text, block)
+    all_follow_a_space = all(text[start - 1].isspace() for start in proposed[1:])
+    starts, within_tokens = proposed[:1], set() if all_follow_a_space else _within_tokens(text, block)
     for start in proposed[1:]:
         after_number = _LIST_NUMBER.fullmatch(text, starts[-1], start)
         if not (after_number or _AFTER_ABBREVIATION.match(text, start) or start in within_tokens):
