@@ -7,6 +7,7 @@ The `csv` module takes every opening quote for syntax, so it strips speech of it
 import re
 from collections.abc import Iterator
 
+_FEWEST_CELLS = 4  # A story, a question and two choices.
 _LINE = re.compile(r"[^\r\n]*")
 _LINE_BREAK = re.compile(r"\r\n?|\n")
 _WRAPPED = re.compile(r'"((?:[^"]++|"")*+)"')
@@ -17,43 +18,53 @@ class Dialect:
 
     def __init__(self, heading_line: str, delimiter: str) -> None:
         self.delimiter = delimiter
-        self._delimiters_a_row = heading_line.count(delimiter)
+        self._width = heading_line.count(delimiter) + 1
         self._quotes_headings = '"' in heading_line
+        self._spaces_cells = f"{delimiter} " in heading_line
         mark = re.escape(delimiter)
         self._wrapped_cell = re.compile(rf" *{_WRAPPED.pattern} *(?![^{mark}\r\n])")
         self._bare_cell = re.compile(rf"[^{mark}\r\n]*")
-        # In prose, a space follows a comma.
-        like_prose = f"{delimiter} " in heading_line or delimiter == "\t"
-        self._between_cells = re.compile(mark if like_prose else rf"{mark}(?! )")
 
     def rows(self, text: str) -> Iterator[tuple[int, list[str]]]:
         """The line on which each row starts, from 0, and its cells with their quotes."""
         position, line = 0, 0
         while position < len(text):
-            start = position
-            cells: list[str] = []
-            while not cells or text[position - 1 : position] == self.delimiter:
-                cell = self._cell_at(text, position, start)
-                cells.append(cell.strip())
-                position += len(cell) + 1
-            position += text[position - 1 : position + 1] == "\r\n"
-            yield line, cells
-            line += len(_LINE_BREAK.findall(text, start, position))
+            cells = self._row_at(text, position)
+            yield line, [cell.strip() for cell in cells]
+            row = self.delimiter.join(cells)
+            position += len(row) + (2 if text.startswith("\r\n", position + len(row)) else 1)
+            line += len(_LINE_BREAK.split(row))
 
-    def _cell_at(self, text: str, position: int, row_start: int) -> str:
-        wrapped = self._wrapped_cell.match(text, position)
-        if wrapped and not self._swallows_cells(wrapped[1], text, row_start):
-            return wrapped[0]
-        return _matched(self._bare_cell, text, position)
+    def _row_at(self, text: str, start: int) -> list[str]:
+        cells: list[str] = []
+        position = start
+        while not cells or text[position - 1 : position] == self.delimiter:
+            wrapped = self._wrapped_cell.match(text, position)
+            is_syntax = wrapped and not self._swallows_cells(wrapped, start)
+            cells.append(wrapped[0] if wrapped and is_syntax else _matched(self._bare_cell, text, position))
+            position += len(cells[-1]) + 1
+        return cells
 
-    def _swallows_cells(self, content: str, text: str, row_start: int) -> bool:
-        """Whether two stray quotes only look like a pair: without them, the line is already a whole row."""
-        enclosed = len(self._between_cells.findall(content))
-        if _LINE_BREAK.search(content):
-            suspect = enclosed >= self._delimiters_a_row
-        else:
-            suspect = enclosed > 0 and self.delimiter == "\t"
-        return suspect and len(self._between_cells.findall(_matched(_LINE, text, row_start))) == self._delimiters_a_row
+    def _swallows_cells(self, wrapped: re.Match[str], row_start: int) -> bool:
+        """Whether two stray quotes only look like a pair: without them, each line that they touch is a row."""
+        if self.delimiter not in wrapped[1]:
+            return False
+        has_breaks = _LINE_BREAK.search(wrapped[1])
+        if not has_breaks and self.delimiter != "\t":
+            return False
+        touched = wrapped.string[row_start : wrapped.end()] + _matched(_LINE, wrapped.string, wrapped.end())
+        if not has_breaks:
+            return touched.count("\t") + 1 == self._width
+        return all(self._is_a_row(line) for line in _LINE_BREAK.split(touched) if line.strip(f" {self.delimiter}"))
+
+    def _is_a_row(self, line: str) -> bool:
+        """Prose has few tabs. It may have a row's number of commas, so there we ask for more."""
+        cells = self._row_at(line, 0)
+        if self.delimiter == "\t":
+            return sum(bool(cell.strip()) for cell in cells) >= _FEWEST_CELLS
+        is_spaced_like_prose = not self._spaces_cells and any(cell.startswith(" ") for cell in cells[1:])
+        has_question_or_letter = any(cell.endswith("?") or len(cell.strip()) == 1 for cell in cells)
+        return len(cells) == self._width and has_question_or_letter and not is_spaced_like_prose
 
     def unquoted(self, cells: list[str], never_speech: int) -> list[str]:
         """Between tabs, quotes around a cell that needs none are speech, unless the writer quotes every text.
@@ -62,10 +73,13 @@ class Dialect:
         """
         witness = "".join(cells[never_speech : never_speech + 1])
         always_syntax = self.delimiter != "\t" or self._quotes_headings or _WRAPPED.fullmatch(witness)
+        # A spreadsheet wraps a cell for a comma too, but then it does so for every comma.
+        has_bare_commas = any("," in cell and not _WRAPPED.fullmatch(cell) for cell in cells)
+        needs_quotes = re.compile(r'["\t\r\n]|^\s*$' + ("" if has_bare_commas else "|,"))
 
         def content(cell: str) -> str:
             wrapped = _WRAPPED.fullmatch(cell)
-            if wrapped and (always_syntax or re.search(r'[",\t\r\n]|^\s*$', wrapped[1])):
+            if wrapped and (always_syntax or needs_quotes.search(wrapped[1])):
                 return wrapped[1].replace('""', '"').strip()
             return cell
 

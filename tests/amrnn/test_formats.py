@@ -44,6 +44,11 @@ def test_stray_quotes_swallow_no_rows(tmp_path, delimiter):
     assert [one.choices[0] for one in table(tmp_path, text.replace(",", delimiter))] == ['"it left', "x", '12"']
 
 
+def test_stray_quotes_swallow_no_short_rows_between_tabs(tmp_path):
+    text = HEAD + 's,q,"it left,y\n\nt,q,12",y,B,\n'
+    assert [one.choices[0] for one in table(tmp_path, text.replace(",", "\t"))] == ['"it left', '12"']
+
+
 @pytest.mark.parametrize(
     ("row", "story"),
     [
@@ -53,6 +58,10 @@ def test_stray_quotes_swallow_no_rows(tmp_path, delimiter):
         ('"""Wait,"" he said."\tq\tx\ty', '"Wait," he said.'),
         ('"One.\n\tTwo."\tq\tx\ty', "One.\n\tTwo."),
         ('"Stop!"\t"q"\t"x"\t"y"', "Stop!"),
+        ('"Stop, thief!"\tq\tx, y\tz', '"Stop, thief!"'),
+        ('"Stop, thief!"\tq\tx\ty', "Stop, thief!"),
+        ('"a,b,c,d,e, f\ng",q,x,y,A', "a,b,c,d,e, f\ng"),
+        ('"one,two,three,four,five\nsix",q,x,y,A', "one,two,three,four,five\nsix"),
         ('"Wait" he said.,q,x,y', '"Wait" he said.'),
         ('"a, b, c, d, e\nf" ,q,x,y,A', "a, b, c, d, e\nf"),
     ],
