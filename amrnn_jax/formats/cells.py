@@ -25,8 +25,21 @@ class Dialect:
         self._wrapped_cell = re.compile(rf" *{_WRAPPED.pattern} *(?![^{mark}\r\n])")
         self._bare_cell = re.compile(rf"[^{mark}\r\n]*")
 
-    def rows(self, text: str) -> Iterator[tuple[int, list[str]]]:
-        """The line on which each row starts, from 0, and its cells with their quotes."""
+    def rows(self, text: str, never_speech: int) -> Iterator[tuple[int, list[str]]]:
+        """The line on which each row starts, from 0, and its cells.
+
+        Between tabs, quotes around a cell that needs none are speech, unless the writer quotes every text. The column
+        `never_speech` shows whether it does. A spreadsheet quotes for a comma too, but then for every comma.
+        """
+        rows = list(self._rows_with_quotes(text))
+        has_bare_commas = any("," in cell and not _WRAPPED.fullmatch(cell) for _, cells in rows for cell in cells)
+        needs_quotes = re.compile(r'["\t\r\n]|^\s*$' + ("" if has_bare_commas else "|,"))
+        for line, cells in rows:
+            witness = "".join(cells[never_speech : never_speech + 1])
+            always_syntax = self.delimiter != "\t" or self._quotes_headings or _WRAPPED.fullmatch(witness)
+            yield line, [_content(cell, None if always_syntax else needs_quotes) for cell in cells]
+
+    def _rows_with_quotes(self, text: str) -> Iterator[tuple[int, list[str]]]:
         position, line = 0, 0
         while position < len(text):
             cells = self._row_at(text, position)
@@ -66,24 +79,13 @@ class Dialect:
         has_question_or_letter = any(cell.endswith("?") or len(cell.strip()) == 1 for cell in cells)
         return len(cells) == self._width and has_question_or_letter and not is_spaced_like_prose
 
-    def unquoted(self, cells: list[str], never_speech: int) -> list[str]:
-        """Between tabs, quotes around a cell that needs none are speech, unless the writer quotes every text.
 
-        The cell at `never_speech` shows whether it does.
-        """
-        witness = "".join(cells[never_speech : never_speech + 1])
-        always_syntax = self.delimiter != "\t" or self._quotes_headings or _WRAPPED.fullmatch(witness)
-        # A spreadsheet wraps a cell for a comma too, but then it does so for every comma.
-        has_bare_commas = any("," in cell and not _WRAPPED.fullmatch(cell) for cell in cells)
-        needs_quotes = re.compile(r'["\t\r\n]|^\s*$' + ("" if has_bare_commas else "|,"))
-
-        def content(cell: str) -> str:
-            wrapped = _WRAPPED.fullmatch(cell)
-            if wrapped and (always_syntax or needs_quotes.search(wrapped[1])):
-                return wrapped[1].replace('""', '"').strip()
-            return cell
-
-        return list(map(content, cells))
+def _content(cell: str, only_if: re.Pattern[str] | None) -> str:
+    """Without the quotes around it. With `only_if`, they stay unless that is found between them."""
+    wrapped = _WRAPPED.fullmatch(cell)
+    if wrapped and (only_if is None or only_if.search(wrapped[1])):
+        return wrapped[1].replace('""', '"').strip()
+    return cell
 
 
 def _matched(pattern: re.Pattern[str], text: str, position: int) -> str:

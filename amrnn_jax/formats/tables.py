@@ -37,8 +37,8 @@ def read_table(lines: Sequence[str], path: Path) -> Iterator[Question]:
     start, dialect, headings = _find_headings(lines, path)
     columns = _columns(headings, f"{path}:{start + 1}")
     ignored = set()
-    for offset, quoted in dialect.rows("".join(lines[start + 1 :])):
-        number, row = start + 2 + offset, dialect.unquoted(quoted, never_speech=headings.index("question"))
+    for offset, row in dialect.rows("".join(lines[start + 1 :]), never_speech=headings.index("question")):
+        number = start + 2 + offset
         where, cells = f"{path}:{number}", row + [""] * (len(headings) - len(row))
         if not any(cells) or [cell.lower() for cell in cells] == headings:
             continue

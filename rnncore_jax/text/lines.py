@@ -17,7 +17,7 @@ from rnncore_jax.errors import InputError
 MAX_LINE = 50_000_000  # Characters.
 _BLOCK = 2**16  # Bytes.
 _ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "utf_32_le", "utf_32_be", "cp1252"]
-_LOW_BYTE = re.compile(rb"[\x00-\x08]")
+_CONTROL = re.compile(rb"[\x00-\x08\x0e-\x1a]")  # Without white space, and without the escape of coloured output.
 _LINE = re.compile(r"[^\r\n]*+(?:\r\n?|\n)|[^\r\n]++")
 _UNDECODED = re.compile("[\0\udc80-\udcff]")
 
@@ -59,14 +59,12 @@ def _decoded(blocks: Iterator[bytes], name: object) -> Iterator[str]:
 
 def _encoding(block: bytes, name: object) -> str:
     """Given every candidate, the library takes some short UTF-8 texts for others. So it is given fewer."""
-    if _is_wide_or_binary(block):
-        if kind := filetype.guess(block):
-            raise InputError(f"{name}: a {kind.extension} file ({kind.mime}), not text")
-        candidates = _ENCODINGS
-    elif _is_mostly_utf_8(block):
-        return "utf_8_sig"  # A damaged byte is then named with its line, where Windows-1252 would garble the rest.
-    else:
-        candidates = ["utf_16", "cp1252"]
+    is_wide_or_binary = _is_wide_or_binary(block)
+    if is_wide_or_binary and (kind := filetype.guess(block)):
+        raise InputError(f"{name}: a {kind.extension} file ({kind.mime}), not text")
+    if _is_mostly_utf_8(block):
+        return "utf_8_sig"  # A stray byte is then named with its line, where another encoding would garble the rest.
+    candidates = _ENCODINGS if is_wide_or_binary else ["utf_16", "cp1252"]
     match = charset_normalizer.from_bytes(block, threshold=1.0, cp_isolation=candidates).best()
     if match is None:
         raise InputError(f"{name}: not text in a Unicode encoding or Windows-1252; if it is text, save it as UTF-8")
@@ -74,13 +72,18 @@ def _encoding(block: bytes, name: object) -> str:
 
 
 def _is_wide_or_binary(block: bytes) -> bool:
-    """UTF-16 and UTF-32 have a zero in each space, and a low byte in each Latin, Greek or Cyrillic letter."""
-    return b"\0" in block or len(_LOW_BYTE.findall(block)) > len(block) / 4
+    """UTF-16 and UTF-32 have a zero in each space, and a control byte in each letter of most alphabets."""
+    return b"\0" in block or _has_many_controls(block)
+
+
+def _has_many_controls(block: bytes) -> bool:
+    return len(_CONTROL.findall(block)) > len(block) / 8
 
 
 def _is_mostly_utf_8(block: bytes) -> bool:
     valid = block.decode(errors="ignore")
-    return len(valid) - len(valid.encode("ascii", "ignore")) >= len(block) - len(valid.encode())
+    beyond_ascii, invalid = len(valid) - len(valid.encode("ascii", "ignore")), len(block) - len(valid.encode())
+    return beyond_ascii >= invalid and not _has_many_controls(block)
 
 
 def _lines(pieces: Iterator[str]) -> Iterator[str]:

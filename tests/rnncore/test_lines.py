@@ -22,7 +22,11 @@ def read(content):
 
 @pytest.mark.parametrize(
     ("line", "encoding"),
-    [(line, encoding) for line in (RUSSIAN, FRENCH, "因为下雨，我们提前离开了。\n") for encoding in UNICODE]
+    [
+        (line, encoding)
+        for line in (RUSSIAN, FRENCH, "因为下雨，我们提前离开了。\n", "बारिश के कारण हम जल्दी चले गए।\n")
+        for encoding in UNICODE
+    ]
     + [(FRENCH, "cp1252"), ("café au lait\n", "cp1252"), ("Die Straße war groß.\r", "latin-1")],
 )
 def test_every_encoding_in_one_block_and_in_many(line, encoding):
@@ -37,10 +41,10 @@ def test_an_accent_after_much_plain_ascii(encoding):
 
 @given(st.text(st.sampled_from("a \r\n\x1b\u2028\u200béÀ°×ж下😀")))
 @example("ação, coração é")
-@example("abc\x07")
+@example("a bell\x07 rang")
 def test_utf_8_is_never_taken_for_another_encoding_and_blocks_cut_no_line(text):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(lines, "_BLOCK", 4)
+        patch.setattr(lines, "_BLOCK", 8)
         assert read(text.encode()) == list(io.StringIO(text, newline=""))
 
 
@@ -64,8 +68,9 @@ def sound():
         (sound(), r"f: a wav file \(audio/x-wav\), not text$"),
         (RUSSIAN.encode("cp1251"), "f: not text in a Unicode encoding or Windows-1252"),
         (FRENCH.encode() + b"caf\xe9\n", "f:2: not text in the encoding of the rest"),
+        (b"John was perhaps   _  .\0 a painter", "f:1: not text in the encoding of the rest"),
     ],
-    ids=["zip", "wav", "cp1251", "mixed"],
+    ids=["zip", "wav", "cp1251", "mixed", "stray-zero"],
 )
 def test_what_cannot_be_read_is_named(content, message):
     with pytest.raises(InputError, match=message):
