@@ -30,7 +30,7 @@ def outputs(model, examples):
 @pytest.fixture
 def enter(tmp_path, monkeypatch):
     def enter(name, format=1):
-        monkeypatch.chdir(shutil.copytree(FORMAT_1.with_name(f"format-{format}") / name, tmp_path / "saved"))
+        monkeypatch.chdir(shutil.copytree(FORMAT_1.with_name(f"format-{format}"), tmp_path / "saved") / name)
         package = segbot if name.startswith("segbot") else amrnn
         expected, further = (json.loads(Path(file).read_text()) for file in ("expected.json", "further.json"))
         return package, package.read(Path().glob("train.*")), expected, further
