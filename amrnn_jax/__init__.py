@@ -1,6 +1,7 @@
 """AMRNN: answer multiple-choice questions on a story."""
 
 from amrnn_jax.config import Config
+from amrnn_jax.distillation import distil
 from amrnn_jax.formats import read
 from amrnn_jax.hop import Hop
 from amrnn_jax.layout import Batch
@@ -10,8 +11,9 @@ from amrnn_jax.questions import Question
 from amrnn_jax.reader import Answer, Reader, load
 from amrnn_jax.torch_weights import import_torch, state_dict
 from amrnn_jax.training import fit, new, prepare
+from amrnn_jax.validation import compare, cross_validate
 from rnncore_jax.errors import InputError
-from rnncore_jax.plots import plot_training
+from rnncore_jax.plots import plot_sweep, plot_training
 
 stack = Reader.stack
 
@@ -23,6 +25,9 @@ __all__ = [
     "InputError",
     "Question",
     "Reader",
+    "compare",
+    "cross_validate",
+    "distil",
     "fit",
     "forward",
     "import_torch",
@@ -31,6 +36,7 @@ __all__ = [
     "log_probabilities",
     "loss",
     "new",
+    "plot_sweep",
     "plot_training",
     "prepare",
     "read",

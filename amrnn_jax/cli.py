@@ -5,12 +5,17 @@ from collections.abc import Sequence
 
 from amrnn_jax import output
 from amrnn_jax.config import PRESETS
+from amrnn_jax.distillation import distil
 from amrnn_jax.formats import READERS, read
 from amrnn_jax.reader import Reader
 from amrnn_jax.torch_weights import import_torch
 from amrnn_jax.training import fit
+from amrnn_jax.validation import compare, cross_validate
 from rnncore_jax.cli.flags import Arguments, add_import_flags, add_input_format
+from rnncore_jax.cli.package import Package
 from rnncore_jax.cli.program import Program, load_model
+from rnncore_jax.cli.scoring import add_scoring_commands
+from rnncore_jax.cli.training import add_training_commands
 
 
 def _answer(args: Arguments) -> None:
@@ -28,7 +33,10 @@ def _import_torch(args: Arguments) -> None:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    program = Program(Reader, "Answer multiple-choice questions on a story.", fit, read, PRESETS, READERS)
+    program = Program("amrnn", "Answer multiple-choice questions on a story.")
+    package = Package(Reader, list(PRESETS), list(READERS), read, read, fit, cross_validate, distil, compare)
+    add_training_commands(program, package)
+    add_scoring_commands(program, package)
     answer = program.command("answer", "pick a choice for each question", _answer, model=True)
     answer.add_argument("paths", nargs="+", metavar="PATH", help="files or folders")
     answer.add_argument("--format", choices=["text", "jsonl", "html"], default="text", help="of the output")

@@ -7,7 +7,7 @@ from typing import ClassVar, Literal, Self
 from amrnn_jax.hop import Hop
 from rnncore_jax.errors import InputError
 from rnncore_jax.model.config import Settings, inherited
-from rnncore_jax.model.fields import PerMember, setting
+from rnncore_jax.model.fields import PerMember, WholePerMember, setting
 
 PRESETS: dict[str, dict[str, object]] = {
     "default": {},
@@ -31,9 +31,9 @@ class Config(Settings):
 
     hidden: int = inherited("hidden", 32)
     batch_size: int = inherited("batch_size", 8)
-    epochs: int = inherited("epochs", 20)
+    epochs: WholePerMember = inherited("epochs", 20)
     dropout: PerMember = inherited("dropout", 0.5)
-    word_dropout: float = inherited("word_dropout", 0.1)
+    word_dropout: PerMember = inherited("word_dropout", 0.1)
     split_hyphens: bool | None = inherited("split_hyphens", False)
     hops: int = setting(2, "model", "readings of the story; 0 ignores it", 0, 1025)
     hop: Hop | None = setting(None, "model", "a hop of your own")
@@ -41,10 +41,11 @@ class Config(Settings):
     normalization: Literal["softmax", "sum"] = setting("softmax", "model", "of cosines; sum is the paper's")
     evidence: bool = setting(True, "model", "also match each choice against the story")
     prune: int = setting(0, "input", "story words kept per question; 0 for all")
-    update_bias: float = setting(2.0, "training", "initial bias of the update gates", -10, 10)
+    update_bias: PerMember = setting(2.0, "training", "initial bias of the update gates", -10, 10)
     match_stems: bool = setting(False, "data", "whether evidence and pruning compare stems though there are vectors")
 
     presets: ClassVar[Mapping[str, Mapping[str, object]]] = PRESETS
+    read_by_init: ClassVar[tuple[str, ...]] = ("update_bias",)
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -14,7 +14,7 @@ from rnncore_jax.nn.shards import ONE_SHARD
 
 
 class Batch(NamedTuple):
-    """You may read `story_mask`, `choice_mask`, `right` and `examples`, and `_replace` the first three."""
+    """You may `_replace` `story_mask`, `choice_mask` and `right`, and read `weights` and `examples`."""
 
     tokens: Tokens
     story: Int[AnyArray, "stories words"]  # Into `tokens`.
@@ -28,6 +28,7 @@ class Batch(NamedTuple):
     examples: Int[AnyArray, "stories questions"]  # Each question's index among those given, or -1 for none.
     shards: Int[AnyArray, "shards"] = ONE_SHARD
     unsharded: Coordinates = ()  # In a shard: each story's row in the whole batch.
+    given_weights: Float[AnyArray, "stories questions"] | None = None
 
     @classmethod
     def of(
@@ -65,6 +66,18 @@ class Batch(NamedTuple):
             evidence=np.zeros((rows, 1, choice_mask.shape[1], 0), np.float32),
             examples=np.arange(rows, dtype=np.int32)[:, None],
         )
+
+    @property
+    def weights(self) -> Float[AnyArray, "stories questions"]:
+        """How much each question counts in the loss."""
+        return np.ones(self.examples.shape, np.float32) if self.given_weights is None else self.given_weights
+
+    def weighted(self, weights: Float[AnyArray, "stories questions"]) -> Self:
+        """With these `weights`. A question of weight 0 becomes padding, so that no loss can see it."""
+        choice_mask = self.choice_mask & (weights != 0)[..., None]
+        story_mask = self.story_mask & jnp.any(choice_mask, axis=(1, 2))[:, None]
+        right = self.right & choice_mask
+        return self._replace(story_mask=story_mask, choice_mask=choice_mask, right=right, given_weights=weights)
 
     def attended(self, attention: str) -> Bool[AnyArray, "stories words"]:
         """The words that a hop may read."""

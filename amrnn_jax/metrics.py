@@ -4,10 +4,19 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from amrnn_jax.prediction import Prediction
 from amrnn_jax.questions import Question, checked_questions
 from rnncore_jax.errors import InputError
-from rnncore_jax.model.statistics import Scores, bootstrap_interval, calibration_error
+from rnncore_jax.model.calibration import Calibration, Reliability, fit_temperature
+from rnncore_jax.model.statistics import (
+    Counts,
+    Outcome,
+    Scores,
+    bootstrap_interval,
+    calibration_error,
+    checked_predictions,
+    numbered,
+    spread,
+)
 
 ChoiceScores = Sequence[float] | np.ndarray
 
@@ -21,17 +30,23 @@ def hits(questions: Sequence[Question], scores: Sequence[ChoiceScores]) -> list[
     return [int(np.argmax(own)) in question.answers for question, own in zip(questions, scores)]
 
 
-def member_accuracies(questions: Sequence[Question], predictions: Sequence[Prediction]) -> list[float]:
-    members = range(len(predictions[0].probabilities))
-    return [float(np.mean(hits(questions, [one.probabilities[i] for one in predictions]))) for i in members]
+def accuracy(questions: Sequence[Question], scores: Sequence[ChoiceScores]) -> float:
+    return float(np.mean(hits(questions, scores)))
+
+
+def by_story(questions: Sequence[Question], values: Sequence[float]) -> Counts:
+    """Each story's sum of the values, and its number of questions. Those on one story are not independent."""
+    story = numbered(question.story_key for question in questions)
+    return np.stack([np.bincount(story, np.array(values, float)), np.bincount(story)], axis=1)
+
+
+def mean_from_sums(sums: np.ndarray) -> float:
+    return sums[0] / sums[1]
 
 
 def interval_by_story(questions: Sequence[Question], values: Sequence[float]) -> list[float]:
-    """The 95% interval of a mean over questions. Those on one story are not independent, so stories are resampled."""
-    numbers: dict[object, int] = {}
-    story = [numbers.setdefault(question.story_key, len(numbers)) for question in questions]
-    counts = np.stack([np.bincount(story, np.array(values, float)), np.bincount(story)], axis=1)
-    return bootstrap_interval(counts, lambda sums: sums[0] / sums[1])
+    """The 95% interval of a mean over questions."""
+    return bootstrap_interval(by_story(questions, values), mean_from_sums)
 
 
 def baselines(questions: Sequence[Question]) -> dict[str, float]:
@@ -48,16 +63,18 @@ def baselines(questions: Sequence[Question]) -> dict[str, float]:
 
 def score(questions: Iterable[Question], predicted: Iterable[int | ChoiceScores]) -> AnswerScores:
     """Score predictions from anywhere: for each question, the index of a choice, or a score for every choice."""
-    questions, given = checked_questions(questions, "score"), list(predicted)
-    if len(given) != len(questions):
-        raise InputError(f"{len(given)} predictions for {len(questions)} questions")
-    right = hits(questions, list(map(_choice_scores, questions, given)))
+    questions = checked_questions(questions, "score")
+    right = hits(questions, checked_scores(questions, predicted))
     return {
         "accuracy": float(np.mean(right)),
         "metric": "accuracy",
         "interval": interval_by_story(questions, right),
         "baselines": baselines(questions),
     }
+
+
+def checked_scores(questions: Sequence[Question], predicted: Iterable[int | ChoiceScores]) -> list[np.ndarray]:
+    return list(map(_choice_scores, questions, checked_predictions(predicted, len(questions), "questions")))
 
 
 def _choice_scores(question: Question, predicted: int | ChoiceScores) -> np.ndarray:
@@ -71,5 +88,23 @@ def _choice_scores(question: Question, predicted: int | ChoiceScores) -> np.ndar
     )
 
 
-def calibration(questions: Sequence[Question], probabilities: Sequence[np.ndarray]) -> float:
-    return calibration_error([float(own.max()) for own in probabilities], hits(questions, probabilities))
+def reliability(questions: Sequence[Question], probabilities: Sequence[np.ndarray]) -> Reliability:
+    return Reliability(np.array([own.max() for own in probabilities]), np.array(hits(questions, probabilities)))
+
+
+def fit_calibration(questions: Sequence[Question], probabilities: Sequence[np.ndarray]) -> Calibration:
+    counts = np.array([len(question.choices) for question in questions])
+    offered = np.arange(counts.max()) < counts[:, None]
+    table = np.zeros(offered.shape)
+    table[offered] = np.concatenate(probabilities)
+    right = np.array([np.isin(np.arange(counts.max()), question.answers) for question in questions])
+    return Calibration(fit_temperature(table, right, offered))
+
+
+def summarize(questions: Sequence[Question], outcomes: Sequence[Outcome[np.ndarray]]) -> AnswerScores:
+    """What `evaluate` reports, from each choice's probability."""
+    together = [outcome.together for outcome in outcomes]
+    scores = score(questions, together)
+    scores["calibration_error"] = calibration_error(reliability(questions, together))
+    scores["members"] = spread(outcomes, lambda own: accuracy(questions, own))
+    return scores

@@ -5,7 +5,7 @@ from typing import ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Bool, Float, Shaped
 
 from amrnn_jax.attention import cosine, divide_by_sum
 from amrnn_jax.config import Config
@@ -18,7 +18,7 @@ from rnncore_jax.nn.arrays import AnyArray, Key, Rate, Tree
 from rnncore_jax.nn.bigru import Layers, bigru, init_bigru, summary
 from rnncore_jax.nn.dropout import Dropout
 from rnncore_jax.nn.embedding import Lookup, embed
-from rnncore_jax.nn.masking import masked_log_softmax, masked_softmax
+from rnncore_jax.nn.masking import masked_log_softmax, masked_softmax, weighted_mean
 
 
 class Params(ModelParams[Config]):
@@ -36,12 +36,15 @@ class Output(NamedTuple):
     attention: Float[Array, "hops stories questions words"]
 
 
-def init(key: Key, config: Config) -> Params:
-    """One model's weights. Map over keys for an ensemble."""
+def init(key: Key, config: Config, *, update_bias: Rate | None = None) -> Params:
+    """One model's weights. Map over keys for an ensemble, and over `update_bias` if that differs between members."""
+    if update_bias is None and "update_bias" in config.swept:
+        raise InputError("update_bias differs between members, and init makes no member; use new, or pass update_bias=")
+    bias = config.rate("update_bias") if update_bias is None else update_bias
 
     def encoder(name: str) -> Layers:
         reset_after = config.reset == "after"
-        return init_bigru(key, name, config.input_size, config.hidden, config.layers, reset_after, config.update_bias)
+        return init_bigru(key, name, config.input_size, config.hidden, config.layers, reset_after, bias)
 
     scales = jnp.array([10.0, 1.0 if config.evidence else 5.0])
     return Params(
@@ -133,11 +136,18 @@ def loss(
     params: Params, batch: Batch, key: Key | None = None, *, dropout: Rate | None = None, l2: Rate | None = None
 ) -> Float[Array, ""]:
     """The mean loss per question, plus λ/2 · ‖ω‖². A key turns dropout on; the rates default to the member's."""
-    params, right = one_member(params).with_rates(dropout=dropout), batch.right & batch.choice_mask
+    params = one_member(params).with_rates(dropout=dropout)
     check_ids(batch.tokens, params.config)
-    if params.config.normalization == "sum":  # The paper's targets: 1 for a right choice and 0 otherwise.
-        each = jnp.sum((forward(params, batch, key).scores - right) ** 2, axis=-1, where=batch.choice_mask)
+    return loss_against(batch.right, params, batch, key) + params.penalty(l2)
+
+
+def loss_against(
+    targets: Shaped[AnyArray, "stories questions choices"], params: Params, batch: Batch, key: Key | None
+) -> Float[Array, ""]:
+    """The paper's targets are 1 for a right choice and 0 otherwise. A teacher's are its probabilities."""
+    targets = jnp.where(batch.choice_mask, jnp.asarray(targets, float), 0)
+    if params.config.normalization == "sum":
+        each = jnp.sum((forward(params, batch, key).scores - targets) ** 2, axis=-1, where=batch.choice_mask)
     else:
-        each = -jnp.sum(log_probabilities(params, batch, key), axis=-1, where=right) / jnp.maximum(right.sum(-1), 1)
-    questions = jnp.maximum(batch.choice_mask.any(-1).sum(), 1)
-    return each.sum() / questions + params.penalty(l2)
+        each = -jnp.sum(targets * log_probabilities(params, batch, key), axis=-1) / jnp.maximum(targets.sum(-1), 1)
+    return weighted_mean(each, batch.weights, counts=jnp.any(batch.choice_mask, axis=-1))

@@ -11,6 +11,7 @@ from amrnn_jax.batching import Examples
 from amrnn_jax.corpus import Corpus, Example
 from amrnn_jax.layout import Batch
 from amrnn_jax.model import Params, forward
+from rnncore_jax.model.capacity import batch_budget
 from rnncore_jax.nn.masking import masked_softmax
 from rnncore_jax.nn.trees import over_members
 from rnncore_jax.runtime import compiled
@@ -32,12 +33,12 @@ def predict_batch(members: Params, batch: Batch) -> tuple[Array, Array]:
     return masked_softmax(scores, batch.choice_mask), attention.mean(0)
 
 
-def batches(corpus: Corpus) -> Iterator[tuple[list[Example], Batch]]:
+def batches(corpus: Corpus, budget: int = _BATCH_WORDS) -> Iterator[tuple[list[Example], Batch]]:
     """Batches for prediction, each with its examples."""
     rows = [row for example in corpus.examples for row in _within_budget(example)]
     examples = Examples(corpus._replace(examples=rows))
     lengths = [max(len(row.story), _text_words(row) // _TEXT_WORDS_A_STORY_WORD) for row in rows]
-    for chosen, sizes in fixed_batches(lengths, _BATCH_WORDS, lambda x: examples.measure(np.array(x)), 64):
+    for chosen, sizes in fixed_batches(lengths, budget, lambda x: examples.measure(np.array(x)), 64):
         yield examples.take(np.array(chosen)), examples.collate(np.array(chosen), sizes)
 
 
@@ -55,7 +56,7 @@ def _text_words(example: Example) -> int:
 def predict(members: Params, corpus: Corpus) -> list[Prediction]:
     """In the order of the questions."""
     found = {}
-    for group, batch in batches(corpus):
+    for group, batch in batches(corpus, batch_budget(_BATCH_WORDS, len(jax.tree.leaves(members)[0]))):
         probabilities, attention = jax.device_get(predict_batch(members, batch))
         for row, example in enumerate(group):
             for column, item in enumerate(example.items):

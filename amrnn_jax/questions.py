@@ -1,7 +1,7 @@
 """A multiple-choice question on a story."""
 
 import dataclasses
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from operator import length_hint
@@ -79,7 +79,7 @@ class Question:
         return self.vectors is None or bool(self.question.strip(_NO_WORD))
 
     @property
-    def story_key(self) -> object:
+    def story_key(self) -> Hashable:
         """Equal for questions on the same story."""
         if self.has_words or self.vectors is None:
             return self.story

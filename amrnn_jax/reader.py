@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING, Self, cast
 
 import jax
 import numpy as np
@@ -18,12 +18,13 @@ from amrnn_jax.model import Params, init
 from amrnn_jax.prediction import predict
 from amrnn_jax.questions import Question, checked_questions
 from rnncore_jax.errors import InputError
+from rnncore_jax.model.calibration import Calibration, tempered
 from rnncore_jax.model.ensemble import Model
 from rnncore_jax.model.locations import Folder
-from rnncore_jax.model.statistics import spread
+from rnncore_jax.model.statistics import Outcome
 from rnncore_jax.nn.arrays import AnyArray
 from rnncore_jax.nn.recurrence import Layout
-from rnncore_jax.plots import heat_map
+from rnncore_jax.plots import heat_map, reliability_diagram
 from rnncore_jax.text.streams import in_groups
 
 if TYPE_CHECKING:
@@ -71,27 +72,48 @@ class Reader(Model[Config, Params]):
             if not all(isinstance(question, Question) for question in group):
                 raise InputError("expected Questions; for one story, question and choices, call answer")
             for each, attention, words in predict(self.predictors, self.encode(group, cache=False)):
-                mean = each.mean(0)
-                index = int(mean.argmax())
-                answers.append(Answer(index, tuple(mean.tolist()), attention, words, float(each[:, index].std())))
+                together = self._together(each)
+                index = int(together.argmax())
+                answers.append(Answer(index, tuple(together.tolist()), attention, words, float(each[:, index].std())))
         return answers
 
     def evaluate(self, examples: Iterable[Question]) -> metrics.AnswerScores:
         """Scores as fractions; docs/results.md defines them."""
         questions = checked_questions(examples, "evaluate")
-        predictions = predict(self.predictors, self.encode(questions))
-        means = [prediction.probabilities.mean(0) for prediction in predictions]
-        scores = metrics.score(questions, means)
-        scores["calibration_error"] = metrics.calibration(questions, means)
-        scores["members"] = spread(self.by_member(metrics.member_accuracies(questions, predictions)))
-        return scores
+        return metrics.summarize(questions, self.outcomes(questions))
+
+    def calibrated(self, examples: Iterable[Question]) -> Self:
+        """The same model with the temperature that suits these development questions."""
+        questions = checked_questions(examples, "calibrated")
+        corpus = self.encode(questions)
+
+        def fit(model: Reader) -> Calibration:
+            means = [prediction.probabilities.mean(0) for prediction in predict(model.predictors, corpus)]
+            return metrics.fit_calibration(questions, means)
+
+        return self.calibrated_by(fit)
+
+    def plot_calibration(self, examples: Iterable[Question]) -> "Figure":
+        """The probability of each answer against how often such answers are right."""
+        questions = checked_questions(examples, "plot_calibration")
+        together = [outcome.together for outcome in self.outcomes(questions)]
+        return reliability_diagram(metrics.reliability(questions, together), "probability of the answer")
 
     def batches(self, examples: Iterable[Question], *, epoch: int | None = None) -> Sequence[Batch]:
         """The questions in the model's own vocabulary: story by story, or shuffled as in that `epoch` of `fit`."""
         return epochs(self.encode(checked_questions(examples, "batches", answered=False)), self.config).batches(epoch)
 
+    # The rest is for the library.
+
     def encode(self, questions: Sequence[Question], cache: bool = True) -> Corpus:
         return encode_corpus(questions, self.featurizer, self.config, cache)
+
+    def outcomes(self, questions: Sequence[Question]) -> list[Outcome[np.ndarray]]:
+        found = predict(self.predictors, self.encode(questions))
+        return [Outcome(self._together(one.probabilities), self.by_member(one.probabilities)) for one in found]
+
+    def _together(self, each: Float[np.ndarray, "members choices"]) -> Float[np.ndarray, "choices"]:
+        return tempered(each.mean(0), self.calibration.temperature)
 
 
 def load(folder: Folder, *, hop: Hop | None = None, recurrence: Layout | None = None) -> Reader:

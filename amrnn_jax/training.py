@@ -1,15 +1,17 @@
 """Training AMRNN on questions."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from itertools import chain
 
 import optax
+from numpy.typing import ArrayLike
 
 from amrnn_jax import model as equations
 from amrnn_jax.batching import epochs
 from amrnn_jax.config import Config
 from amrnn_jax.corpus import encode_corpus
 from amrnn_jax.layout import Batch
-from amrnn_jax.metrics import member_accuracies
+from amrnn_jax.metrics import accuracy
 from amrnn_jax.prediction import predict
 from amrnn_jax.questions import Question, checked_questions
 from amrnn_jax.reader import Reader
@@ -19,6 +21,7 @@ from rnncore_jax.train.fitting import run_folder, train_model
 from rnncore_jax.train.hooks import Callback, Hooks, Scorer
 from rnncore_jax.train.run import settings_to_resume
 from rnncore_jax.train.settling import Request, Setup, as_request, featurize, for_arrays, own_vectors, settle
+from rnncore_jax.train.shares import Shares, checked_weights, implied_members, member_weights, weights_to_record
 from rnncore_jax.train.step import Loss
 
 
@@ -29,6 +32,7 @@ def fit(
     out: Folder | None = None,
     preset: str = "default",
     init_from: Reader | Folder | None = None,
+    example_weights: ArrayLike | None = None,
     loss: Loss | None = None,
     optimizer: optax.GradientTransformation | None = None,
     metric: Callable[[Reader, list[Question]], float] | None = None,
@@ -37,22 +41,27 @@ def fit(
 ) -> Reader:
     """Train a model, and keep each member's best epoch on `dev` (without `dev`, the last).
 
-    `settings` are fields of `Config`, such as a `hop` of your own. With `out`, the model and checkpoints go there, and
-    the same call resumes. `init_from` gives the architecture and the starting weights.
+    `settings` are fields of `Config`, such as a `hop` of your own, or `sweep`. With `out`, the model and checkpoints
+    go there, and the same call resumes. `init_from` gives the architecture and the starting weights.
+    `example_weights` has a number for each question, or a row of them for each member.
     docs/extending.md shows `loss(params, batch, key)`, `optimizer`, `metric(model, dev)` and `callback(epoch)`.
     """
     train, dev = checked_questions(train, "fit"), [] if dev is None else checked_questions(dev, "dev")
-    hooks = Hooks(loss, optimizer, metric, callback)
+    hooks, given_weights = Hooks(loss, optimizer, metric, callback), checked_weights(example_weights, len(train))
     hooks.check(settings, dev)
 
-    resumed = settings_to_resume(out)
-    setup = _featurize(settle(Reader, preset, settings, _implied(train), init_from, resumed), train)
+    resumed, settings = settings_to_resume(out), implied_members(given_weights) | settings
+    request: Request[Config] = settle(Reader, preset, settings, _implied(train), init_from, resumed)
+    weights = member_weights(request.config, given_weights, (question.story_key for question in train))
+    setup = _featurize(request, train)
     model = Reader.untrained(*setup, to_fit=True)
-    data = {"training data": _contents(train), "development data": _contents(dev)}
+    data = {"training data": _contents(train), "development data": _contents(dev), **weights_to_record(given_weights)}
     with run_folder(out, model, setup, hooks, data) as folder:
         batches = epochs(model.encode(train), model.config)
+        words = (chain(*question.texts(model.config.text_rules)) for question in train)
+        shares = Shares.of(weights, words, model, request.start)
         scorer = hooks.scorer(dev) or _scorer(model, dev)
-        return train_model(model, setup.config, batches, equations.loss, scorer, hooks, folder)
+        return train_model(model, setup.config, batches, shares, equations.loss, dev, scorer, hooks, folder)
 
 
 def new(
@@ -100,7 +109,12 @@ def _scorer(untrained: Reader, dev: Sequence[Question]) -> Scorer[Reader] | None
     if not dev:
         return None
     corpus = untrained.encode(dev)
-    return Scorer("accuracy", lambda model: member_accuracies(dev, predict(model.predictors, corpus)))
+
+    def score(model: Reader) -> list[float]:
+        by_question = (prediction.probabilities for prediction in predict(model.predictors, corpus))
+        return [accuracy(dev, own) for own in zip(*by_question)]
+
+    return Scorer("accuracy", score)
 
 
 def _contents(questions: Sequence[Question]) -> Iterator[object]:

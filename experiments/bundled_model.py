@@ -1,6 +1,7 @@
-"""Rebuild the bundled English EDU model from GUM's open genres. About 5 minutes on two CPU cores.
+"""Rebuild the bundled English EDU model. About 45 minutes on two CPU cores.
 
-To ship the result, copy the files of OUT/bundled/model over those in segbot_jax/bundled.
+A teacher on RoBERTa learns from GUM's open genres, and labels Wikipedia paragraphs for a small student.
+To ship the result, copy model.json and the .safetensors files of OUT/bundled/model into segbot_jax/bundled.
 """
 
 import dataclasses
@@ -8,10 +9,13 @@ import re
 import shutil
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Unpack
 
+import jax
 import numpy as np
 
 import segbot_jax as segbot
+from experiments import wikipedia
 from experiments.augmentation import varied
 from experiments.corpora import gum_files
 from experiments.harness import Cells, Described, Options, Place, describe, percent, run
@@ -21,12 +25,16 @@ from rnncore_jax.text.vectors import WordVectors
 from segbot_jax.metrics import SegmentScores
 
 OPEN_GENRES = ("academic", "bio", "court", "interview", "news", "voyage")  # CC BY or CC BY-SA.
-SETTINGS: Options = {"embedding_size": 20, "members": 2, "epochs": 3, "buckets": 3}
-SETTINGS |= {"learning_rate": 4e-3, "dropout": 0.25, "word_dropout": 0.5, "average": 0.997}
+TEACHER: Options = {"encoder": "FacebookAI/roberta-base", "members": 3, "epochs": 14, "batch_size": 32, "buckets": 2}
+WIKIPEDIA_WORDS = 1_600_000
+STUDENT: Options = {"hidden": 96, "embedding_size": 32, "max_words": 17_000, "batch_size": 128, "buckets": 2}
+STUDENT |= {"epochs": 6, "learning_rate": 5e-3, "schedule": "cosine", "warmup": 100}
+STUDENT |= {"dropout": 0.15, "word_dropout": 0.2}
 
 
 class Result(Described):
     test: SegmentScores
+    teacher: SegmentScores
     raw_text: float
     raw_text_one_line: float
 
@@ -59,13 +67,20 @@ def raw_text_f1(model: segbot.Segmenter, files: Sequence[Path], paragraph_break:
     return 2 * hits / total
 
 
-def build(place: Place) -> Result:
-    files = gum_files("train", place.data_dir, OPEN_GENRES)
+def distilled(teacher: segbot.Segmenter, place: Place, **settings: Unpack[Options]) -> segbot.Segmenter:
+    files, dev = gum_files("train", place.data_dir, OPEN_GENRES), segbot.read(gum_files("dev", place.data_dir))
     vectors = place.out / "word-classes.txt"
-    place.out.mkdir(exist_ok=True)
     write_vectors(files, vectors)
-    dev, test = gum_files("dev", place.data_dir), gum_files("test", place.data_dir)
-    model = segbot.fit(varied(files, copies=8), segbot.read(dev), out=place.out / "run", vectors=vectors, **SETTINGS)
+    texts = wikipedia.sample(place.data_dir, WIKIPEDIA_WORDS, personal_share=0.4)
+    gold, out = varied(files, copies=3), place.out / "student"
+    with jax.default_matmul_precision("bfloat16"):  # The teacher's encoder takes most of the time.
+        return segbot.distil(teacher, texts, dev, labelled=gold, out=out, vectors=vectors, **settings)
+
+
+def build(place: Place) -> Result:
+    train, dev = gum_files("train", place.data_dir, OPEN_GENRES), gum_files("dev", place.data_dir)
+    teacher = segbot.fit(segbot.read(train), segbot.read(dev), out=place.out / "teacher", **TEACHER)
+    model, test = distilled(teacher, place, **STUDENT), gum_files("test", place.data_dir)
 
     source = model.featurizer.source
     assert isinstance(source, WordVectors)
@@ -75,6 +90,7 @@ def build(place: Place) -> Result:
     model.save(place.out / "model")
     return {
         "test": model.evaluate(segbot.read(test)),
+        "teacher": teacher.evaluate(segbot.read(test)),
         "raw_text": raw_text_f1(model, test),
         "raw_text_one_line": raw_text_f1(model, test, ""),
         **describe(model),
@@ -87,6 +103,7 @@ def cells(row: str, result: Result) -> Cells:
         ["GUM's tokens and sentences", f"{percent(test['f1'])} ({' to '.join(map(percent, test['interval']))})"],
         ["raw text with its paragraphs", percent(result["raw_text"])],
         ["raw text on one line", percent(result["raw_text_one_line"])],
+        ["the teacher, on GUM's tokens and sentences", percent(result["teacher"]["f1"])],
     ]
 
 

@@ -65,6 +65,13 @@ SOURCES = {
         r"\d+",
         "8af59ee74509b247f57597162573d05ce6509ac4a6b168cf49378974ee2823ed",
     ),
+    "wikispeedia": Source(
+        "angelpras/epfl_ADA_project",
+        "c955510edade22d9101315a6003a238947d60769",
+        "data/plaintext_articles",
+        r"(?!Vanadium\.txt)[^/]+\.txt",  # That article is in Wiki-50.
+        "57c0c7b89109016c862214db40cd6852c823192f023c25b60cba89edb70bad57",
+    ),
     "mctest": Source(
         "mcobzarenco/mctest",
         "3e6896c23d1e4dcac8cfa6d9f5c993fb05be3d1b",

@@ -43,6 +43,9 @@ class Options(TypedDict, total=False):
     epochs: int
     batch_size: int
     buckets: int
+    max_words: int
+    schedule: str
+    warmup: int
     learning_rate: float
     encoder_learning_rate: float
     dropout: float
@@ -50,6 +53,8 @@ class Options(TypedDict, total=False):
     update_bias: float
     average: float
     members: int
+    resample: str
+    calibrate: bool
     recurrence: Layout
 
 

@@ -1,9 +1,10 @@
 """SegBot: split text into discourse units or topics."""
 
 from rnncore_jax.errors import InputError
-from rnncore_jax.plots import plot_training
+from rnncore_jax.plots import plot_sweep, plot_training
 from segbot_jax.config import Config
 from segbot_jax.decoding import decode
+from segbot_jax.distillation import distil
 from segbot_jax.documents import Document
 from segbot_jax.formats import read
 from segbot_jax.layout import Batch
@@ -13,6 +14,7 @@ from segbot_jax.pointer import Pointer
 from segbot_jax.segmenter import Segment, Segmenter, load
 from segbot_jax.torch_weights import import_torch, state_dict
 from segbot_jax.training import fit, new, prepare
+from segbot_jax.validation import compare, cross_validate
 
 stack = Segmenter.stack
 
@@ -24,7 +26,10 @@ __all__ = [
     "Pointer",
     "Segment",
     "Segmenter",
+    "compare",
+    "cross_validate",
     "decode",
+    "distil",
     "fit",
     "import_torch",
     "init",
@@ -32,6 +37,7 @@ __all__ = [
     "log_probabilities",
     "loss",
     "new",
+    "plot_sweep",
     "plot_training",
     "prepare",
     "read",

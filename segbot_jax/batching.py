@@ -1,5 +1,6 @@
 """From a corpus to training examples, and from examples to packed batches."""
 
+import math
 from bisect import bisect_right
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -41,6 +42,18 @@ def cut_into_examples(corpus: Corpus, window: int) -> list[Example]:
             ends = [min(cut - cuts[first], window) - 1 for cut in cuts[first + 1 : last + 1]]
             found.append(Example(part, ends, document, offset + cuts[first]))
             first = last
+    return found
+
+
+def cut_evenly(corpus: Corpus, window: int) -> list[Example]:
+    """The same, but at places that no label decides. An example may then open within a segment."""
+    found = []
+    for rows, (document, offset) in zip(corpus.sequences, corpus.origins):
+        starts = corpus.documents[document].starts
+        for part in np.array_split(rows, math.ceil(len(rows) / window)):
+            inner = starts[bisect_right(starts, offset) : bisect_right(starts, offset + len(part) - 1)]
+            found.append(Example(part, [*(start - offset - 1 for start in inner), len(part) - 1], document, offset))
+            offset += len(part)
     return found
 
 
@@ -111,6 +124,7 @@ def _pairs(ends: AnyArray, lengths: AnyArray, first_segments: AnyArray, room: in
     return pairs
 
 
-def epochs(corpus: Corpus, config: Config) -> Epochs[Batch]:
-    examples = Examples(corpus.table, cut_into_examples(corpus, config.window))
-    return Epochs(examples, config.batch_size, config.buckets, config.data_seed)
+def epochs(corpus: Corpus, config: Config, label_blind: bool = False) -> Epochs[Batch]:
+    """With `label_blind`, which rows share a step does not depend on their labels."""
+    examples = Examples(corpus.table, (cut_evenly if label_blind else cut_into_examples)(corpus, config.window))
+    return Epochs(examples, config.batch_size, config.buckets, config.data_seed, label_blind)

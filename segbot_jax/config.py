@@ -35,6 +35,7 @@ class Config(Settings):
     encoder_prefix: str | None = setting(None, "input", "topics: text put before each sentence")
     loss: Literal["mean", "sum"] = setting("mean", "training", "over a batch's segments")
     split_sentences: bool | None = setting(None, "data", "whether sentences are read apart; None to follow the corpus")
+    greedy_limits: bool = setting(False, "data", "whether length limits mask greedy decoding, as in version 0.1")
 
     presets: ClassVar[Mapping[str, Mapping[str, object]]] = PRESETS
 
@@ -47,6 +48,9 @@ class Config(Settings):
 
     def completed(self) -> Self:
         return super().completed().replace(split_sentences=self.split_sentences is not False)
+
+    def as_first_released(self) -> Self:
+        return super().as_first_released().replace(greedy_limits=True)
 
     @cached_property
     def program(self) -> tuple[object, ...]:

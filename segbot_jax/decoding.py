@@ -1,6 +1,6 @@
 """Greedy decoding of a whole batch, by a whole ensemble, in one loop on the device."""
 
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -18,6 +18,36 @@ from segbot_jax.limits import Limits, allowed_ends
 from segbot_jax.model import Encoded, Params, encode, point, run_decoder
 
 _LEAST_ROWS = 16  # That a step of decoding works on.
+States = list[Float[Array, "members rows width"]]  # The decoder's, by layer.
+
+
+class Decoder(NamedTuple):
+    """An ensemble that has read a batch, and can now say where any segment ends. Every search is built on it."""
+
+    members: Params
+    encoded: Encoded
+    batch: Batch
+
+    @classmethod
+    def of(cls, members: Params, batch: Batch) -> Self:
+        members = split_gates(members.in_precision())
+        return cls(members, over_members(lambda params: encode(params, batch, NO_DROPOUT), members), batch)
+
+    def first_states(self) -> States:
+        members, width, _ = self.members.w2.shape
+        zero = jnp.zeros((members, len(self.batch.mask), width))
+        return [zero if first is None else first.astype(zero.dtype) for first in self.encoded.first_states]
+
+    def step(
+        self, token: Int[Array, "rows"], states: States, candidates: Candidates
+    ) -> tuple[States, Float[Array, "members rows units"]]:
+        """Open a segment with each token: the next states, and each member's distribution over its ends."""
+
+        def member_step(params: Params, encoded: Encoded, states: list[Array]) -> tuple[list[Array], Array]:
+            layers = run_decoder(params, encoded.x[token], states, advance)
+            return layers, jnp.exp(point(params, encoded.keys, layers[-1], candidates))
+
+        return over_members(member_step, self.members, self.encoded, states)
 
 
 class Decoded(NamedTuple):
@@ -30,7 +60,7 @@ class Decoded(NamedTuple):
 
 class _Carry(NamedTuple):
     starts: Int[Array, "batch"]  # Of each row's next segment.
-    states: list[Float[Array, "members batch width"]]
+    states: States
     found: Decoded
 
 
@@ -39,8 +69,7 @@ def decode_together(members: Params, batch: Batch, limits: Limits | None = None)
 
     Rows differ in their number of segments, so a step advances only the quarter that have the most units left.
     """
-    members = split_gates(members.in_precision())
-    encoded = over_members(lambda params: encode(params, batch, NO_DROPOUT), members)
+    decoder = Decoder.of(members, batch)
     (batch_size, units), lengths = batch.mask.shape, batch.mask.sum(1)
     at_once = max(batch_size // 4, _LEAST_ROWS)
 
@@ -50,13 +79,8 @@ def decode_together(members: Params, batch: Batch, limits: Limits | None = None)
         start = carry.starts[rows]
         token = jnp.take_along_axis(batch.indices[rows], start[:, None], axis=1, mode="clip")[:, 0]
         candidates = Candidates(batch.units.first[rows], start, lengths[rows], units)
-
-        def member_step(params: Params, encoded: Encoded, states: list[Array]) -> tuple[list[Array], Array]:
-            layers = run_decoder(params, encoded.x[token], [state[rows] for state in states], advance)
-            log_p = point(params, encoded.keys, layers[-1], candidates)
-            return [state.at[rows].set(new) for state, new in zip(states, layers)], jnp.exp(log_p)
-
-        states, each = over_members(member_step, members, encoded, carry.states)
+        advanced, each = decoder.step(token, [state[:, rows] for state in carry.states], candidates)
+        states = [state.at[:, rows].set(new) for state, new in zip(carry.states, advanced)]
         allowed = candidates.mask
         if limits is not None:
             allowed = allowed_ends(
@@ -68,11 +92,9 @@ def decode_together(members: Params, batch: Batch, limits: Limits | None = None)
         found = jax.tree.map(lambda x, old: old.at[rows].set(jnp.where(chosen, x, old[rows])), new, carry.found)
         return _Carry(carry.starts.at[rows].set(end + 1), states, found)
 
-    zero = jnp.zeros((len(members.w2), batch_size, members.w2.shape[1]))
-    states = [zero if first is None else first.astype(zero.dtype) for first in encoded.first_states]
     nothing = Decoded(jnp.zeros((batch_size, units), bool), *[jnp.zeros((batch_size, units))] * 2)
     with jax.named_scope("decode"):  # Every step moves a start forward, so the loop ends.
-        first = _Carry(jnp.zeros_like(lengths), states, nothing)
+        first = _Carry(jnp.zeros_like(lengths), decoder.first_states(), nothing)
         return jax.lax.while_loop(lambda carry: (carry.starts < lengths).any(), step, first).found
 
 

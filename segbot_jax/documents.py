@@ -1,13 +1,13 @@
 """A document as SegBot sees it: units, the places where segments start, and sentences where they are known."""
 
 import dataclasses
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
 from typing import Self
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 
 from rnncore_jax.data.featurizer import as_matrix
 from rnncore_jax.errors import InputError
@@ -70,6 +70,16 @@ class Document:
     @property
     def has_words(self) -> bool:
         return self.vectors is None or any(self.units)
+
+    @property
+    def source(self) -> Hashable:
+        """Equal for copies of one document, whatever their labels."""
+        return self.units if self.has_words else np.asarray(self.vectors, np.float32).tobytes()
+
+    @property
+    def is_end(self) -> Bool[np.ndarray, "units"]:
+        """True at the last unit of each segment."""
+        return np.isin(np.arange(1, len(self.units) + 1), [*self.starts, len(self.units)])
 
     def read_as(self, config: Config) -> "Document":
         """The document in the units of a model."""

@@ -29,10 +29,11 @@ class _Fields(NamedTuple):
     unit_lines: Lines | None = None
     segment_lines: Lines | None = None
     pairs: Int[AnyArray, "pairs 2"] | None = None  # See `Candidates`.
+    given_weights: Float[AnyArray, "batch"] | None = None
 
 
 class Batch(_Fields):
-    """You may read `mask`, `ends`, `gold`, `candidates`, `examples` and `offsets`, and `_replace` the first two."""
+    """You may `_replace` `mask` and `ends`, and read `gold`, `candidates`, `weights`, `examples` and `offsets`."""
 
     __slots__ = ()
 
@@ -77,6 +78,16 @@ class Batch(_Fields):
     def gold(self) -> Bool[Array, "batch segments units"]:
         """Where it does end."""
         return jnp.arange(self.mask.shape[1]) == self.ends[..., None]
+
+    @property
+    def weights(self) -> Float[AnyArray, "batch"]:
+        """How much each row counts in the loss."""
+        return np.ones(len(self.mask), np.float32) if self.given_weights is None else self.given_weights
+
+    def weighted(self, weights: Float[AnyArray, "batch"]) -> Self:
+        """With these `weights`. A row of weight 0 becomes an empty one, so that no loss can see it."""
+        shown = (weights != 0)[:, None]
+        return super()._replace(mask=self.mask & shown, ends=jnp.where(shown, self.ends, -1), given_weights=weights)
 
     # The rest is for the library. The model sees one shard at a time.
 

@@ -1,5 +1,6 @@
-"""Bounds on the length of a segment."""
+"""Bounds on the length of a segment, and how a model with `greedy_limits` keeps within them."""
 
+from itertools import pairwise
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -44,3 +45,13 @@ def allowed_ends(limits: Limits, candidates: Candidates) -> Bool[Array, "batch u
     # The last unit of a window stands for every end from there on.
     longest = jnp.where(possible, jnp.minimum(most, total - (-(-total // most) - 1) * least), most)
     return candidates.mask & jnp.where((position == count - 1) & (beyond[:, None] > 0), length <= longest, fits)
+
+
+def joined(spans: list[tuple[int, int]], least: int, most: int) -> list[tuple[int, int]]:
+    """Join neighbouring sentences wherever a cut between them would force a segment under the minimum."""
+    total, cuts = spans[-1][1], [0]
+    for _, stop in spans:
+        before, after = divisible(stop - cuts[-1], least, most), divisible(total - stop, least, most)
+        if stop == total or (before and (after or not divisible(total - cuts[-1], least, most))):
+            cuts.append(stop)
+    return list(pairwise(cuts))

@@ -2,13 +2,20 @@
 
 from bisect import bisect_right
 from collections.abc import Iterable, Sequence
-from typing import Literal, TypedDict
+from typing import Literal, NamedTuple, Self, TypedDict
 
 import numpy as np
 from jaxtyping import Float
 
-from rnncore_jax.errors import InputError
-from rnncore_jax.model.statistics import Scores, bootstrap_interval, calibration_error
+from rnncore_jax.model.calibration import Reliability
+from rnncore_jax.model.statistics import (
+    Outcome,
+    Scores,
+    bootstrap_interval,
+    calibration_error,
+    checked_predictions,
+    spread,
+)
 from segbot_jax.documents import Document, checked_documents, checked_indices
 from segbot_jax.windows import Cut
 
@@ -74,11 +81,8 @@ def headline(level: str) -> Literal["f1", "pk"]:
 
 def score(documents: Iterable[Document], predicted: Iterable[Iterable[int]]) -> SegmentScores:
     """Score predictions from anywhere: for each document, the first unit of each of its segments, 0 included."""
-    documents, given = checked_documents(documents, "score"), list(predicted)
-    if len(given) != len(documents):
-        raise InputError(f"{len(given)} predictions for {len(documents)} documents")
-    starts = [checked_indices(f"{one.id}: predicted starts", own, len(one.units)) for one, own in zip(documents, given)]
-    counts, metric = tally(documents, starts), headline(documents[0].level)
+    documents = checked_documents(documents, "score")
+    counts, metric = tally(documents, checked_starts(documents, predicted)), headline(documents[0].level)
     trivial = [document.sentence_starts() if metric == "f1" else (0,) for document in documents]
     return {
         **from_sums(counts.sum(0)),
@@ -88,16 +92,45 @@ def score(documents: Iterable[Document], predicted: Iterable[Iterable[int]]) -> 
     }
 
 
+def checked_starts(documents: Sequence[Document], predicted: Iterable[Iterable[int]]) -> Starts:
+    given = checked_predictions(predicted, len(documents), "documents")
+    return [checked_indices(f"{one.id}: predicted starts", own, len(one.units)) for one, own in zip(documents, given)]
+
+
 def starts_of(cuts: Sequence[Sequence[Cut]]) -> Starts:
     return [[0, *(cut.stop for cut in own[:-1])] for own in cuts]
 
 
-def calibration(documents: Sequence[Document], cuts: Sequence[Sequence[Cut]], by_sentence: bool = True) -> float:
-    """A cut is right if it is the next gold boundary after its own segment's start."""
-    confidences, hits = [], []
-    for document, starts, own in zip(documents, starts_of(cuts), cuts):
+def merit(documents: Sequence[Document], predicted: Starts) -> float:
+    """F1, or for topics 1 - Pk: higher is better."""
+    scores = point_scores(documents, predicted)
+    return scores["f1"] if documents[0].level == "edu" else 1 - scores["pk"]
+
+
+class Segmentation(NamedTuple):
+    """A model's cuts in one document, and whether each is right in the sense that its probability has."""
+
+    cuts: list[Cut]
+    hits: list[bool]
+
+    @classmethod
+    def of(cls, document: Document, cuts: list[Cut], greedy: bool, by_sentence: bool) -> Self:
+        """A greedy cut must be the next gold boundary after its own segment's start. Any other need only be one."""
         forced = (document.sentences or ()) if by_sentence else ()
         stops = sorted({*document.starts, *forced, len(document.units)})
-        confidences += [cut.probability for cut in own]
-        hits += [stops[bisect_right(stops, start)] == cut.stop for start, cut in zip(starts, own)]
-    return calibration_error(confidences, hits)
+        after = starts_of([cuts])[0] if greedy else [cut.stop - 1 for cut in cuts]
+        return cls(cuts, [stops[bisect_right(stops, unit)] == cut.stop for unit, cut in zip(after, cuts)])
+
+
+def summarize(documents: Sequence[Document], outcomes: Sequence[Outcome[Segmentation]]) -> SegmentScores:
+    """What `evaluate` reports."""
+
+    def of_member(own: list[Segmentation]) -> float:
+        return point_scores(documents, starts_of([one.cuts for one in own]))[headline(documents[0].level)]
+
+    together = [outcome.together for outcome in outcomes]
+    confidences = np.array([cut.probability for one in together for cut in one.cuts])
+    scores = score(documents, starts_of([one.cuts for one in together]))
+    scores["calibration_error"] = calibration_error(Reliability(confidences, np.hstack([one.hits for one in together])))
+    scores["members"] = spread(outcomes, of_member)
+    return scores

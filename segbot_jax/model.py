@@ -16,7 +16,7 @@ from rnncore_jax.nn.bigru import Layers, bigru, init_bigru, summary
 from rnncore_jax.nn.dropout import Dropout
 from rnncore_jax.nn.embedding import embed
 from rnncore_jax.nn.gru import GRU, init_gru
-from rnncore_jax.nn.masking import masked_log_softmax
+from rnncore_jax.nn.masking import masked_log_softmax, weighted_mean
 from rnncore_jax.nn.noise import initial
 from segbot_jax.candidates import Candidates
 from segbot_jax.config import Config
@@ -110,6 +110,12 @@ def loss(
     """-log p(gold ends) + λ/2 · ‖ω‖². A key turns dropout on. The rates default to the member's, and may be traced."""
     params = one_member(params).with_rates(dropout=dropout)
     check_ids(batch.tokens, params.config)
-    total = -jnp.sum(log_probabilities(params, batch, key), where=batch.gold)
-    count = jnp.maximum(jnp.sum(batch.ends >= 0), 1) if params.config.loss == "mean" else 1
-    return total / count + params.penalty(l2)
+    by_row = -jnp.sum(log_probabilities(params, batch, key), axis=(1, 2), where=batch.gold)
+    return over_segments(by_row, batch, params.config) + params.penalty(l2)
+
+
+def over_segments(by_row: Float[Array, "batch"], batch: Batch, config: Config) -> Float[Array, ""]:
+    """The sum or the mean of the segments' losses, each with its row's weight."""
+    if config.loss == "sum":
+        return jnp.sum(batch.weights * by_row)
+    return weighted_mean(by_row, batch.weights, counts=jnp.sum(batch.ends >= 0, axis=1))

@@ -3,12 +3,23 @@
 import dataclasses
 import json
 from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
 from rnncore_jax.cli.page import escape, page, shaded
 from rnncore_jax.text.display import one_line
 from segbot_jax.segmenter import Segment
 
-Results = Iterable[tuple[object, list[Segment]]]  # Each document's id and segments.
+
+class Result(NamedTuple):
+    """Of one document. The last two are there if they were asked for."""
+
+    id: object
+    segments: list[Segment]
+    n_best: list[tuple[list[Segment], float]] | None = None
+    boundaries: tuple[list[str], list[float]] | None = None  # The units, and their boundary probabilities.
+
+
+Results = Iterable[Result]
 
 
 def in_code_points(segments: list[Segment]) -> list[Segment]:
@@ -22,15 +33,23 @@ def in_code_points(segments: list[Segment]) -> list[Segment]:
 
 def as_text(results: Results) -> Iterator[str]:
     """A segment a line, and a blank line between documents."""
-    for position, (_, segments) in enumerate(results):
+    for position, (_, segments, *_) in enumerate(results):
         yield "\n" * bool(position) + "".join(f"{line}\n" for one in segments if (line := one_line(one.text)))
 
 
 def as_jsonl(results: Results, ensemble: bool) -> Iterator[str]:
     fields = [field.name for field in dataclasses.fields(Segment) if ensemble or field.name != "disagreement"]
-    for id, segments in results:
-        yield json.dumps({"id": id, "segments": [{name: getattr(one, name) for name in fields} for one in segments]})
-        yield "\n"
+
+    def listed(segments: list[Segment]) -> list[dict[str, object]]:
+        return [{name: getattr(one, name) for name in fields} for one in segments]
+
+    for id, segments, n_best, boundaries in results:
+        record = {"id": id, "segments": listed(segments)}
+        if n_best is not None:
+            record["n_best"] = [{"segments": listed(own), "log_probability": log_p} for own, log_p in n_best]
+        if boundaries is not None:
+            record["units"], record["boundary_probabilities"] = boundaries
+        yield json.dumps(record) + "\n"
 
 
 def as_html(results: Results) -> Iterator[str]:
@@ -39,4 +58,4 @@ def as_html(results: Results) -> Iterator[str]:
         return f'<h2>{escape(id)}</h2>\n<p class="segments">{spans}</p>\n'
 
     note = "The darker a segment, the surer the model is of its end. Hover for the probability."
-    return page("SegBot", note, (section(*result) for result in results))
+    return page("SegBot", note, (section(result.id, result.segments) for result in results))

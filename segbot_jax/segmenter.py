@@ -2,33 +2,35 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 import jax
 import numpy as np
+from jaxtyping import Float
 
 from rnncore_jax.errors import InputError
 from rnncore_jax.model.ensemble import Model
 from rnncore_jax.model.locations import Folder
-from rnncore_jax.model.statistics import spread
+from rnncore_jax.model.statistics import Outcome
 from rnncore_jax.nn.arrays import AnyArray
 from rnncore_jax.nn.recurrence import Layout
-from rnncore_jax.nn.trees import over_members
-from rnncore_jax.plots import heat_map
 from rnncore_jax.text.streams import in_groups
-from segbot_jax import metrics
-from segbot_jax.batching import Example, Examples, epochs
+from segbot_jax import metrics, plots
+from segbot_jax.batching import epochs
+from segbot_jax.beam import checked_count, find_best
+from segbot_jax.choosing import checked_threshold, within_limits
 from segbot_jax.config import Config
 from segbot_jax.corpus import Corpus, encode_corpus
 from segbot_jax.documents import Document, checked_documents
 from segbot_jax.layout import Batch
-from segbot_jax.limits import checked_limits, divisible
-from segbot_jax.model import Params, init, log_probabilities
+from segbot_jax.limits import UNLIMITED, checked_limits, joined
+from segbot_jax.metrics import Segmentation
+from segbot_jax.model import Params, init
 from segbot_jax.pointer import Pointer
 from segbot_jax.raw_text import parse
-from segbot_jax.windows import Cut, find_cuts
+from segbot_jax.thresholds import fit_calibration, with_temperature
+from segbot_jax.windows import Cut, Ends, find_greedy, find_marginals
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -42,7 +44,8 @@ _GROUP = 100_000  # Characters, or units, of a stream that are decoded together.
 class Segment:
     """`start` and `end` count code points of a string, or units of anything else.
 
-    `probability` is the pointer's for this end, and `disagreement` its standard deviation among the members.
+    `probability` is the pointer's for this end, given the segment's start. Under a threshold or length limits, it is
+    the probability that any segment ends here. `disagreement` is its standard deviation among the members.
     """
 
     start: int
@@ -52,118 +55,172 @@ class Segment:
     disagreement: float = 0.0
 
 
+class Parsed(NamedTuple):
+    text: Text
+    document: Document | None  # None for a blank text.
+    offsets: Sequence[int]  # Where each unit starts, and then where the last one ends.
+
+    def segments(self, cuts: Sequence[Cut]) -> list[Segment]:
+        text, document, offsets = self
+        if document is None:
+            return [Segment(0, len(text), text, 1.0)] if isinstance(text, str) and text else []
+        segments, start, separator = [], 0, " " if document.has_words else ""
+        for stop, probability, disagreement in cuts:
+            end = offsets[stop]
+            piece = text[start:end] if isinstance(text, str) else separator.join(document.units[start:end])
+            segments.append(Segment(start, end, piece, probability, disagreement))
+            start = end
+        return segments
+
+
 class Segmenter(Model[Config, Params]):
     """One SegBot or an ensemble of them. Made by `fit`, `new` and `load`."""
 
     kind, config_type, init = "segbot", Config, staticmethod(init)
 
-    def segment(self, text: Text, *, min_units: int = 1, max_units: int | None = None) -> list[Segment]:
+    def segment(
+        self, text: Text, *, threshold: float | None = None, min_units: int = 1, max_units: int | None = None
+    ) -> list[Segment]:
         """Cut a string, a list of tokens (of sentences, for topics), a Document, or an array with a vector per unit.
 
+        With a `threshold`, it cuts wherever `boundary_probabilities` reaches that. A calibrated model has its own.
         The segments of a string join to it exactly. No segment exceeds `max_units`, and none is under `min_units`
         unless the length of the input leaves no other way.
         """
-        return self.segment_many([text], min_units=min_units, max_units=max_units)[0]
+        return self.segment_many([text], threshold=threshold, min_units=min_units, max_units=max_units)[0]
 
     def segment_many(
-        self, texts: Iterable[Text], *, min_units: int = 1, max_units: int | None = None
+        self, texts: Iterable[Text], *, threshold: float | None = None, min_units: int = 1, max_units: int | None = None
     ) -> list[list[Segment]]:
         """What `segment` gives for each text, computed in batches."""
-        return list(self.segment_stream(texts, min_units=min_units, max_units=max_units))
+        return list(self.segment_stream(texts, threshold=threshold, min_units=min_units, max_units=max_units))
 
     def segment_stream(
-        self, texts: Iterable[Text], *, min_units: int = 1, max_units: int | None = None
+        self, texts: Iterable[Text], *, threshold: float | None = None, min_units: int = 1, max_units: int | None = None
     ) -> Iterator[list[Segment]]:
         """`segment_many` for more texts than fit in memory: it reads ahead by one group of batches."""
-        if isinstance(texts, str):
-            raise InputError("expected several texts; for one string, call segment")
-        limits = checked_limits(min_units, max_units)
-        for group in in_groups(texts, _size, _GROUP):
-            parsed = [self._parse(text) for text in group]
-            cuts = iter(self._cuts([document for document, _ in parsed if document], *limits))
-            for text, (document, offsets) in zip(group, parsed):
-                if document is None:
-                    yield [Segment(0, len(text), text, 1.0)] if isinstance(text, str) and text else []
-                    continue
-                segments, start, separator = [], 0, " " if document.has_words else ""
-                for stop, probability, disagreement in next(cuts):
-                    end = offsets[stop]
-                    piece = text[start:end] if isinstance(text, str) else separator.join(document.units[start:end])
-                    segments.append(Segment(start, end, piece, probability, disagreement))
-                    start = end
-                yield segments
+        choice = checked_threshold(threshold), *checked_limits(min_units, max_units)
+        for group in self.parse_in_groups(texts):
+            documents = [one.document for one in group if one.document]
+            cuts = iter(self.cuts(self.encode(documents, cache=False), *choice) if documents else [])
+            yield from (one.segments(next(cuts) if one.document else []) for one in group)
 
-    def evaluate(self, examples: Iterable[Document]) -> metrics.SegmentScores:
+    def boundary_probabilities(self, text: Text) -> Float[np.ndarray, "units"]:
+        """For each unit, the probability that a segment ends there. `units` tells which those of a string are."""
+        document = self.parse(text).document
+        return self.marginals(self.encode([document], cache=False))[0].probability if document else np.zeros(0)
+
+    def units(self, text: Text) -> list[str]:
+        """The tokens, or for topics the sentences, that the model reads the text as."""
+        document = self.parse(text).document
+        return list(document.units) if document else []
+
+    def n_best(self, text: Text, count: int) -> list[tuple[list[Segment], float]]:
+        """The likeliest segmentations, best first, each with its log probability. A short text may have fewer."""
+        parsed, count = self.parse(text), checked_count(count)
+        if parsed.document is None:
+            return [(parsed.segments([]), 0.0)]
+        found = find_best(self.predictors, self.encode([parsed.document], cache=False), count)
+        return [(parsed.segments(cuts), log_probability) for cuts, log_probability in found]
+
+    def evaluate(self, examples: Iterable[Document], *, threshold: float | None = None) -> metrics.SegmentScores:
         """Scores as fractions; docs/results.md defines them."""
-        corpus = self.encode(checked_documents(examples, "evaluate"))
-        cuts, metric = find_cuts(self.predictors, corpus), metrics.headline(self.config.level)
-        scores = metrics.score(corpus.documents, metrics.starts_of(cuts))
-        alone = self.member_scores(corpus) if len(self.usable) > 1 else [scores]
-        scores["calibration_error"] = metrics.calibration(corpus.documents, cuts, self.config.by_sentence)
-        scores["members"] = spread(self.by_member(one[metric] for one in alone))
-        return scores
+        threshold, corpus = checked_threshold(threshold), self.encode(checked_documents(examples, "evaluate"))
+        return metrics.summarize(corpus.documents, self.outcomes(corpus, threshold))
+
+    def calibrated(self, examples: Iterable[Document]) -> Self:
+        """The same model with the temperature and the threshold that suit these development documents."""
+        corpus = self.encode(checked_documents(examples, "calibrated"))
+        return self.calibrated_by(lambda model: fit_calibration(corpus, find_marginals(model.predictors, corpus)))
 
     def batches(self, examples: Iterable[Document], *, epoch: int | None = None) -> Sequence[Batch]:
         """The documents in the model's own vocabulary: in order, or shuffled as in that `epoch` of `fit`."""
         return epochs(self.encode(checked_documents(examples, "batches")), self.config).batches(epoch)
 
-    def encode(self, documents: Sequence[Document]) -> Corpus:
-        documents = [document.read_as(self.config) for document in documents]
-        return encode_corpus(documents, self.featurizer, self.config, cache=True)
-
-    def member_scores(self, corpus: Corpus) -> list[metrics.PointScores]:
-        """What each usable member scores alone."""
-        cuts = (find_cuts(self.member(index).predictors, corpus) for index in self.usable)
-        return [metrics.point_scores(corpus.documents, metrics.starts_of(own)) for own in cuts]
-
     def plot_pointer(self, text: Text) -> "Figure":
         """A matplotlib heat map of the pointer's distribution at each step, for a short text read as one sequence."""
-        document, _ = self._parse(text)
+        document = self.parse(text).document
         if document is None or len(document.units) > self.config.window:
             raise InputError(f"plot_pointer needs a text of 1 to {self.config.window} units")
-        corpus = encode_corpus([document], self.featurizer, self.config, spans=[[(0, len(document.units))]])
-        ends = [cut.stop - 1 for cut in find_cuts(self.predictors, corpus)[0]]
-        examples, only = Examples(corpus.table, [Example(corpus.sequences[0], ends)]), np.arange(1)
-        batch = examples.collate(only, examples.measure(only))
-        each = over_members(lambda params: log_probabilities(params, batch)[0], self.predictors)
-        rows = [f"from {document.units[end + 1]}" for end in (-1, *ends[:-1])]
-        return heat_map(np.exp(each).mean(0), rows, document.units, "p(end)")
+        whole = [[(0, len(document.units))]]
+        return plots.pointer(self.predictors, encode_corpus([document], self.featurizer, self.config, spans=whole))
 
-    def _parse(self, text: Text) -> tuple[Document | None, Sequence[int]]:
-        """The units of a text, and where each starts, followed by where the last one ends."""
-        config = self.config
+    def plot_precision_recall(self, examples: Iterable[Document]) -> "Figure":
+        """What each threshold gives on labelled documents."""
+        corpus = self.encode(checked_documents(examples, "plot_precision_recall"))
+        return plots.precision_recall(corpus.documents, self.marginals(corpus), self.cuts(corpus))
+
+    def plot_calibration(self, examples: Iterable[Document]) -> "Figure":
+        """`boundary_probabilities` against how often labelled documents have a boundary there."""
+        corpus = self.encode(checked_documents(examples, "plot_calibration"))
+        return plots.calibration(corpus, self.marginals(corpus))
+
+    # The rest is for the library.
+
+    def parse(self, text: Text) -> Parsed:
+        config, size = self.config, _size(text)
+        if isinstance(text, str):
+            return Parsed(text, *parse(text, config))
         if isinstance(text, Document):
             read = text.read_as(config)
-            return read, range(len(read.units) + 1)
+            return Parsed(text, read, range(len(read.units) + 1))
+        if not size:
+            return Parsed(text, None, [0])
         if isinstance(text, np.ndarray | jax.Array):
-            return Document.from_vectors("text", text, level=config.level) if len(text) else None, range(len(text) + 1)
-        if not isinstance(text, str):
-            return Document("text", text, level=config.level) if text else None, range(len(text) + 1)
-        return parse(text, config)
+            return Parsed(text, Document.from_vectors("text", text, level=config.level), range(size + 1))
+        return Parsed(text, Document("text", text, level=config.level), range(size + 1))
 
-    def _cuts(self, documents: list[Document], least: int, most: int) -> list[list[Cut]]:
-        if not documents:
-            return []
-        spans = [_joined(document.sequences(self.config), least, most) for document in documents]
-        return find_cuts(
-            self.predictors, encode_corpus(documents, self.featurizer, self.config, spans=spans), least, most
-        )
+    def parse_in_groups(self, texts: Iterable[Text]) -> Iterator[list[Parsed]]:
+        if isinstance(texts, str):
+            raise InputError("expected a list of texts; for one string, call segment or put it in a list")
+        return in_groups(map(self.parse, texts), lambda parsed: _size(parsed.text), _GROUP)
+
+    def encode(self, documents: Sequence[Document], cache: bool = True) -> Corpus:
+        documents = [document.read_as(self.config) for document in documents]
+        return encode_corpus(documents, self.featurizer, self.config, cache)
+
+    def marginals(self, corpus: Corpus) -> list[Ends]:
+        found = find_marginals(self.predictors, corpus)
+        return [with_temperature(ends, self.calibration.temperature) for ends in found]
+
+    def cuts(
+        self, corpus: Corpus, threshold: float | None = None, least: int = 1, most: int = UNLIMITED
+    ) -> list[list[Cut]]:
+        threshold = self.calibration.threshold if threshold is None else threshold
+        if (least, most) == (1, UNLIMITED):
+            found = find_greedy(self.predictors, corpus) if threshold is None else self._reaching(corpus, threshold)
+        elif threshold is not None:
+            found = [within_limits(ends, threshold, least, most) for ends in self._reaching(corpus, threshold)]
+        elif not self.config.greedy_limits:
+            usual = self._with_marginals(corpus, find_greedy(self.predictors, corpus))
+            found = [within_limits(ends, 0.5, least, most) for ends in usual]
+        else:
+            spans = [joined(document.sequences(self.config), least, most) for document in corpus.documents]
+            rejoined = encode_corpus(corpus.documents, self.featurizer, self.config, spans=spans)
+            found = self._with_marginals(corpus, find_greedy(self.predictors, rejoined, least, most))
+        return [ends.cuts() for ends in found]
+
+    def _reaching(self, corpus: Corpus, threshold: float) -> list[Ends]:
+        return [ends._replace(chosen=ends.probability >= threshold) for ends in self.marginals(corpus)]
+
+    def _with_marginals(self, corpus: Corpus, greedy: list[Ends]) -> list[Ends]:
+        return [ends._replace(chosen=own.chosen) for ends, own in zip(self.marginals(corpus), greedy)]
+
+    def outcomes(self, corpus: Corpus, threshold: float | None = None) -> list[Outcome[Segmentation]]:
+        def segmentations(model: Segmenter) -> list[Segmentation]:
+            greedy = threshold is None and model.calibration.threshold is None
+            found = zip(corpus.documents, model.cuts(corpus, threshold))
+            return [Segmentation.of(document, cuts, greedy, self.config.by_sentence) for document, cuts in found]
+
+        together = segmentations(self)
+        alone = [segmentations(self.member(index)) for index in self.usable] if len(self.usable) > 1 else [together]
+        return [Outcome(one, self.by_member(each)) for one, *each in zip(together, *alone)]
 
 
 def _size(text: Text) -> int:
     if not isinstance(text, str | list | tuple | Document | np.ndarray | jax.Array) or getattr(text, "ndim", 2) != 2:
         raise InputError(f"expected a string, a list of strings, a matrix or a Document, not {type(text).__name__}")
     return len(text.units if isinstance(text, Document) else text)
-
-
-def _joined(spans: list[tuple[int, int]], least: int, most: int) -> list[tuple[int, int]]:
-    """Join neighbouring sentences wherever a cut between them would force a segment under the minimum."""
-    total, cuts = spans[-1][1], [0]
-    for _, stop in spans:
-        before, after = divisible(stop - cuts[-1], least, most), divisible(total - stop, least, most)
-        if stop == total or (before and (after or not divisible(total - cuts[-1], least, most))):
-            cuts.append(stop)
-    return list(pairwise(cuts))
 
 
 def load(

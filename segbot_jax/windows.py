@@ -4,23 +4,30 @@ A long sequence is read a window at a time. Ends in a window's last quarter lack
 dropped, and the next window opens at the last end that was kept. No boundary ever comes from a window's edge.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
+from jaxtyping import Bool, Float, Int
 
 from rnncore_jax.data.table import Rows, Table
+from rnncore_jax.model.capacity import batch_budget
 from rnncore_jax.runtime import compiled
-from rnncore_jax.text.shapes import Sizes, fixed_batches
+from rnncore_jax.text.shapes import Sizes, fixed_batches, split_like
 from segbot_jax.batching import Example, collate_units
 from segbot_jax.corpus import Corpus
-from segbot_jax.decoding import decode_together
+from segbot_jax.decoding import Decoded, decode_together
 from segbot_jax.layout import Batch
 from segbot_jax.limits import UNLIMITED, Limits
+from segbot_jax.marginals import marginals_together
 from segbot_jax.model import Params
 
+EXACT_UNITS = 8  # Up to this length, `find_marginals` follows every history.
 _BATCH_UNITS = 4096
 decode_batch = compiled(decode_together)
+_exact_marginals = compiled(partial(marginals_together, histories=2 ** (EXACT_UNITS - 3)))
+_merged_marginals = compiled(partial(marginals_together, histories=2))
 
 
 class Cut(NamedTuple):
@@ -31,51 +38,97 @@ class Cut(NamedTuple):
     disagreement: float
 
 
-def batches(table: Table, sequences: Sequence[Rows]) -> Iterator[tuple[list[int], Batch]]:
+class Ends(NamedTuple):
+    """`Decoded`, along a whole document."""
+
+    chosen: Bool[np.ndarray, "units"]
+    probability: Float[np.ndarray, "units"]
+    disagreement: Float[np.ndarray, "units"]
+
+    def cuts(self) -> list[Cut]:
+        at = np.flatnonzero(self.chosen)
+        return list(map(Cut, (at + 1).tolist(), self.probability[at].tolist(), self.disagreement[at].tolist()))
+
+
+class _Round(NamedTuple):
+    """One window of every unfinished sequence. `Limits` explains the last two."""
+
+    windows: list[Rows]
+    carried: Int[np.ndarray, "windows"]
+    beyond: Int[np.ndarray, "windows"]
+
+
+_Results = Iterator[tuple[list[int], Decoded]]  # A batch at a time, each with the indices of its windows.
+
+
+def batches(
+    table: Table, sequences: Sequence[Rows], budget: int = _BATCH_UNITS, shortest: int = 32
+) -> Iterator[tuple[list[int], Batch]]:
     """Batches for prediction, each with the indices of its sequences."""
 
     def measure(chosen: list[int]) -> Sizes:
         group = [sequences[i] for i in chosen]  # A floor on the distinct tokens keeps the shapes few.
         return table.measure(group, at_least=max(len(group[0]), 32) if len(sequences) == 1 else 1024)
 
-    for chosen, sizes in fixed_batches(list(map(len, sequences)), _BATCH_UNITS, measure):
+    for chosen, sizes in fixed_batches(list(map(len, sequences)), budget, measure, shortest):
         yield (
             chosen,
             collate_units(table, [Example(sequences[i]) for i in chosen], sizes | {"unit lines": sizes["rows"]}),
         )
 
 
-def find_cuts(members: Params, corpus: Corpus, least: int = 1, most: int = UNLIMITED) -> list[list[Cut]]:
-    """Every document's cuts. Each round decodes one window of every unfinished sequence."""
-    window, sequences = members.config.window, corpus.sequences
-    cuts: list[list[Cut]] = [[] for _ in sequences]
-    opening = dict.fromkeys(range(len(sequences)), 0)
+def find_greedy(members: Params, corpus: Corpus, least: int = 1, most: int = UNLIMITED) -> list[Ends]:
+    """Each document's ends, picked one after another. Only those that are picked have a probability."""
 
-    def limits(own: list[int], rows: int) -> Limits:
-        context = np.zeros((2, rows), np.int32)
-        context[0, : len(own)] = [opening[i] - (cuts[i][-1].stop if cuts[i] else 0) for i in own]
-        context[1, : len(own)] = [max(len(sequences[i]) - opening[i] - window, 0) for i in own]
-        return Limits(np.array(least, np.int32), np.array(most, np.int32), carried=context[0], beyond=context[1])
+    def decode(round: _Round) -> _Results:
+        for chosen, batch in batches(corpus.table, round.windows, batch_budget(_BATCH_UNITS, len(members.w2))):
+            limits = None
+            if (least, most) != (1, UNLIMITED):
+                carried, beyond = (np.resize(x[chosen], len(batch.mask)) for x in (round.carried, round.beyond))
+                limits = Limits(np.array(least, np.int32), np.array(most, np.int32), carried, beyond)
+            yield chosen, decode_batch(members, batch, limits)
 
-    def keep(i: int, ends: np.ndarray, probability: np.ndarray, disagreement: np.ndarray) -> None:
-        start = opening.pop(i)
-        final = start + window >= len(sequences[i])
-        trusted = window if final else window - window // 4
-        at = np.flatnonzero(ends[:trusted])
-        cuts[i] += map(Cut, (at + start + 1).tolist(), probability[at].tolist(), disagreement[at].tolist())
-        if not final:
-            opening[i] = cuts[i][-1].stop if len(at) else start + trusted
+    return _by_window(decode, corpus, members.config.window)
 
-    while pending := list(opening):
-        launched = []
-        for chosen, batch in batches(corpus.table, [sequences[i][opening[i] : opening[i] + window] for i in pending]):
-            own = [pending[j] for j in chosen]
-            bounds = None if (least, most) == (1, UNLIMITED) else limits(own, len(batch.mask))
-            launched.append((own, decode_batch(members, batch, bounds)))
-        for own, decoded in launched:
-            for i, *row in zip(own, *map(np.asarray, decoded)):
-                keep(i, *row)
-    found: list[list[Cut]] = [[] for _ in corpus.documents]
-    for (document, offset), own_cuts in zip(corpus.origins, cuts):
-        found[document] += [Cut(stop + offset, *rest) for stop, *rest in own_cuts]
-    return found
+
+def find_marginals(members: Params, corpus: Corpus) -> list[Ends]:
+    """At each unit of each document, the probability that a segment ends there."""
+    budget = batch_budget(_BATCH_UNITS, len(members.w2))
+
+    def decode(round: _Round) -> _Results:
+        is_short = np.array([len(window) <= EXACT_UNITS for window in round.windows])
+        short, long = np.flatnonzero(is_short), np.flatnonzero(~is_short)
+        for chosen, batch in batches(corpus.table, [round.windows[i] for i in short], budget // 8, EXACT_UNITS):
+            yield short[chosen].tolist(), _exact_marginals(members, batch)
+        for chosen, batch in batches(corpus.table, [round.windows[i] for i in long], budget):
+            yield long[chosen].tolist(), _merged_marginals(members, batch)
+
+    return _by_window(decode, corpus, members.config.window)
+
+
+def _by_window(decode: Callable[[_Round], _Results], corpus: Corpus, window: int) -> list[Ends]:
+    sequences, lengths = corpus.sequences, np.array(list(map(len, corpus.sequences)), np.int32)
+    firsts, total = np.cumsum(lengths) - lengths, lengths.sum()
+    found = Ends(np.zeros(total, bool), np.zeros(total), np.zeros(total))
+    opening, last_stop = np.zeros_like(lengths), np.zeros_like(lengths)
+
+    def keep(i: int, row: Ends) -> None:
+        start, kept = int(opening[i]), int(lengths[i] - opening[i])
+        if kept > window:
+            trusted = window - window // 4
+            ends = np.flatnonzero(row.chosen[:trusted])
+            kept = ends[-1] + 1 if len(ends) else trusted
+            last_stop[i] = start + kept if len(ends) else last_stop[i]
+        for whole, part in zip(found, row):
+            whole[firsts[i] + start :][:kept] = part[:kept]
+        opening[i] = start + kept
+
+    while len(pending := np.flatnonzero(opening < lengths)):
+        windows = [sequences[i][opening[i] : opening[i] + window] for i in pending]
+        carried, beyond = opening - last_stop, np.maximum(lengths - opening - window, 0)
+        launched = list(decode(_Round(windows, carried[pending], beyond[pending])))
+        for chosen, decoded in launched:
+            for i, *row in zip(pending[chosen], *map(np.asarray, decoded)):
+                keep(i, Ends(*row))
+    units = [document.units for document in corpus.documents]
+    return list(map(Ends, *(split_like(whole, units) for whole in found)))

@@ -31,7 +31,7 @@ def _check_shapes():
     pure = [module.name for module in pkgutil.iter_modules(rnncore_jax.nn.__path__, "rnncore_jax.nn.")]
     pure.remove("rnncore_jax.nn.layer")  # It takes users' arguments, and has messages of its own for wrong ones.
     pure.remove("rnncore_jax.nn.torch_names")
-    pure += [f"segbot_jax.{name}" for name in ("model", "pointer", "decoding", "limits")]
+    pure += [f"segbot_jax.{name}" for name in ("model", "pointer", "decoding", "limits", "marginals")]
     pure += ["amrnn_jax.model", "amrnn_jax.attention"]
     checked = functools.cache(jaxtyped(typechecker=beartype))
     for name in pure:

@@ -1,5 +1,6 @@
 """Both command lines, in this process."""
 
+import dataclasses
 import io
 import json
 import sys
@@ -11,8 +12,10 @@ from safetensors.numpy import save_file
 import amrnn_jax as amrnn
 import segbot_jax as segbot
 from amrnn_jax.cli import main as amrnn_main
+from amrnn_jax.toy import facts
 from rnncore_jax.nn.trees import select
 from segbot_jax.cli import main as segbot_main
+from segbot_jax.toy import clauses
 from tests import samples
 from tests.support import QUESTIONS, assert_close, random_params
 
@@ -63,6 +66,44 @@ def test_segbot_from_training_to_every_output(run, tmp_path):
     assert_close(segbot.load("one").params, segbot.load("m").member(1).params, 0)
 
 
+def test_segbot_gives_alternatives_and_trades_precision_for_recall(run, segmenter, tmp_path):
+    segmenter.save("m")
+    text = "The pump stopped when our train was late."
+    flags = "--format jsonl --n-best 2 --boundary-probabilities --threshold 0"
+    record = json.loads(run(f"segbot segment --model m {flags}", stdin=text))
+    assert len(record["segments"]) == len(record["units"]) == 9
+    assert record["boundary_probabilities"] == segmenter.boundary_probabilities(text).tolist()
+    assert [one["log_probability"] for one in record["n_best"]] == [log_p for _, log_p in segmenter.n_best(text, 2)]
+    plots = "--plot-calibration a.png --plot-precision-recall b.svg"
+    assert json.loads(run(f"segbot evaluate doc.conllu --model m --json --threshold 0 {plots}"))["recall"] == 1
+    assert b"PNG" in (tmp_path / "a.png").read_bytes() and "<svg" in (tmp_path / "b.svg").read_text()
+    assert "must end in its format" in run("segbot evaluate doc.conllu --model m --plot-calibration a", status=2)
+    assert run("segbot calibrate doc.conllu --model m --out c") == f"{segbot.load('c').calibration}\n"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("package", [segbot, amrnn], ids=["segbot", "amrnn"])
+def test_the_commands_of_an_experiment(package, run, tmp_path):
+    name, tiny = package.__name__.removesuffix("_jax"), "--hidden 4 --layers 1 --hashes 8 --epochs 2"
+    if package is segbot:
+        records = [{"segments": one.texts} for one in clauses(8, 0)]
+    else:
+        records = [{**dataclasses.asdict(one), "answer": one.answers[0]} for one in facts(2, 0)]
+        records = [{key: one[key] for key in ("story", "question", "choices", "answer")} for one in records]
+    (tmp_path / "a.jsonl").write_text(json.dumps(records))
+    (tmp_path / "weights.json").write_text(json.dumps([1] * 7 + [0]))
+    scores = json.loads(run(f"{name} cross-validate --train a.jsonl --folds 2 --json {tiny}"))
+    assert sorted(scores["folds"]) == [0] * 4 + [1] * 4
+    sweep = "--sweep grid --clip 1 2 --average 0 0.5 --halving 1 --example-weights weights.json --resample bootstrap"
+    run(f"{name} train --train a.jsonl --dev a.jsonl --out m --calibrate {sweep} {tiny}")
+    assert [member.status for member in package.load("m").members].count("lost") == 3
+    assert b"PNG" in (tmp_path / "m/sweep.png").read_bytes()
+    unlabelled = "doc.edus" if package is segbot else "qa.csv"
+    run(f"{name} distil --teacher m --unlabelled {unlabelled} --train a.jsonl --out small {tiny}")
+    assert json.loads(run(f"{name} compare a.jsonl --model m --against m --json"))["p"] == 1
+    assert "95% interval" in run(f"{name} compare a.jsonl --model m --against small")
+
+
 def test_amrnn_outputs(run, reader):
     reader.save("m")
     record = json.loads(run("amrnn answer qa.csv --model m --member 0 --format jsonl"))
@@ -100,6 +141,9 @@ def test_results_before_a_bad_line_are_not_lost(run, capsys, tmp_path):
     [
         ("segbot segment nothing", "nothing: no such file"),
         ("segbot segment doc.edus --format conllu", "needs a .conllu or .tok"),
+        ("segbot segment doc.edus --n-best 2", "need --format jsonl"),
+        ("segbot segment doc.edus --n-best 2 --format jsonl --max-units 3", "leave out --min-units"),
+        ("segbot segment doc.edus --threshold 50", "threshold must be a number from 0 to 1"),
         ("segbot segment --model .", "not a model folder"),
         ("segbot train --train doc.tok --out o --epochs 0", "epochs must be at least 1"),
         ("segbot train --train doc.tok --out o --epochs x", "invalid int value"),

@@ -82,6 +82,13 @@ def test_an_old_model_cuts_raw_text_as_it_did_and_can_join_a_new_one(enter, capl
     assert "differ in text_rules" in caplog.text
 
 
+def test_an_old_model_keeps_its_cuts_under_length_limits():
+    """`limits.json` has what version 0.1 gave."""
+    old, expected = segbot.load(FORMAT_1 / "segbot_jax" / "run"), json.loads((FORMAT_1 / "limits.json").read_text())
+    for least, most, ends in expected["ends"]:
+        assert [one.end for one in old.segment(expected["text"], min_units=least, max_units=most)] == ends
+
+
 def test_own_vectors_for_the_first_releases_tokens_still_fit():
     question = amrnn.Question("", "Node.js broke.", "What?", ["it", "all"], vectors=np.ones((9, 2)))
     assert question.texts()[0] == ("Node", ".", "js", "broke", ".")

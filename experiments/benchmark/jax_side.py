@@ -1,6 +1,7 @@
 """The JAX process of one row. It also writes the weights and batches that the PyTorch process reads."""
 
 import sys
+import time
 from functools import partial
 from pathlib import Path
 
@@ -20,25 +21,18 @@ from rnncore_jax.model.storage import write_arrays
 from rnncore_jax.model.torch_format import export_gru
 from rnncore_jax.nn.bigru import Layers, bigru, init_bigru
 from rnncore_jax.nn.recurrence import Scan
-from rnncore_jax.train.devices import make_mesh, shard_batch, shard_state, sharded_step
 from rnncore_jax.train.step import Recipe, init_state
+from rnncore_jax.train.stepper import Stepper
 
 _LAYOUTS = (Scan("split"), Scan("plain"), *(Scan("fused", unroll) for unroll in (4, 8, 16, 32)))
 
 
 def train_work(case: Case) -> Work:
     """The loop's own step, fed from host arrays as the loop feeds it. It has one device, as the twin has."""
-    recipe, mesh = Recipe(case.model.params.config, case.loss), make_mesh(1, jax.devices()[:1])
-    step, state = sharded_step(recipe, mesh), shard_state(jax.jit(partial(init_state, recipe))(case.model.params), mesh)
-    batches = case.batches(1)
-
-    def work() -> None:
-        nonlocal state
-        for batch in batches:
-            state, _ = step(state, shard_batch(batch, mesh))
-        jax.block_until_ready(state)
-
-    return work
+    recipe, batches = Recipe(case.model.params.config, case.loss), case.batches(1)
+    stepper = Stepper(recipe, jax.jit(partial(init_state, recipe))(case.model.params), jax.devices()[:1])
+    stepper.prepare(case.model.usable, batches[:1])
+    return lambda: stepper.run(batches, interrupted=lambda: False)
 
 
 def for_the_twin(case: Case) -> dict[str, np.ndarray]:
@@ -113,8 +107,10 @@ def main(name: str, path: str, data_dir: str, sweep: str) -> None:
     set_up_jax()
     row, folder = ROWS[name], Path(data_dir) if data_dir else None
     makers, facts = _bigru(row, Path(path), bool(sweep)) if row.work == "bigru" else _model(row, Path(path), folder)
+    started = time.perf_counter()
     work = makers.pop("jax")()
-    first = seconds(work, 0)
+    work()
+    first = time.perf_counter() - started
     facts["compile_s"] = max(first - seconds(work, 0), 0)
 
     def device_peak() -> float | None:

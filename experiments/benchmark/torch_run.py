@@ -24,6 +24,7 @@ def main(train_path: str, dev_path: str, out: str, epochs: str, device: str, set
     import segbot_jax as segbot
     from experiments.bridge import twin_arrays, twin_config
     from rnncore_jax.data.featurizer import Featurizer
+    from rnncore_jax.text.vocabulary import Vocabulary
     from segbot_jax import batching, metrics, windows
     from segbot_jax.corpus import encode_corpus
 
@@ -31,7 +32,7 @@ def main(train_path: str, dev_path: str, out: str, epochs: str, device: str, set
     set_up_torch()
     torch.set_num_threads(int(setup.split()[-2]))
     train, dev = segbot.read(train_path), segbot.read(dev_path)
-    featurizer = Featurizer.build([document.units for document in train])
+    featurizer = Featurizer(Vocabulary.of([document.units for document in train]))
     config = segbot.Config(vocabulary_size=len(featurizer.vocabulary.words), buckets=_BUCKETS)
     batches = batching.epochs(encode_corpus(train, featurizer, config), config)
     held_out = encode_corpus(dev, featurizer, config)

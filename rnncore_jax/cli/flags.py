@@ -7,7 +7,7 @@ from functools import partial
 from typing import NoReturn
 
 from rnncore_jax.model.config import Settings
-from rnncore_jax.model.fields import Field, PerMember, choices, part_type
+from rnncore_jax.model.fields import Field, choices, is_per_member, number_type, part_type
 from rnncore_jax.text.display import one_line
 
 Arguments = argparse.Namespace
@@ -40,6 +40,9 @@ def add_import_flags(parser: Parser, presets: Iterable[str]) -> None:
 def add_settings(parser: Parser, config: type[Settings]) -> None:
     """A flag per field. Only those that are given reach `fit`, so they override the preset."""
     groups = {name: parser.add_argument_group(name) for name in ("model", "input", "training", "speed", "output")}
+    groups[
+        "training"
+    ].description = "A flag that takes several values takes one for each member, or those of a --sweep."
     for field in dataclasses.fields(config):
         only_in_python = part_type(field) and not choices(field)
         if field.metadata["group"] in groups and not only_in_python:
@@ -53,11 +56,7 @@ def _add_flag(group: argparse._ArgumentGroup, field: Field) -> None:
         add(action=argparse.BooleanOptionalAction if field.default else "store_true")
     elif choices(field):
         add(choices=choices(field))
-    elif field.type == PerMember:
-        add(type=float, nargs="+", metavar="X")
-    elif field.type is float:
-        add(type=float, metavar="X")
-    elif field.type is int:
-        add(type=int, metavar="N")
+    elif kind := number_type(field):
+        add(type=kind, nargs="+" if is_per_member(field) else None, metavar="N" if kind is int else "X")
     else:
         add(metavar={"vectors": "FILE", "encoder": "NAME"}.get(field.name, "TEXT"))

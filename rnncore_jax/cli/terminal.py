@@ -1,7 +1,25 @@
 """Scores for a terminal."""
 
-from rnncore_jax.model.statistics import Scores
+import json
+
+from rnncore_jax.model.statistics import Comparison, Scores
 from rnncore_jax.text.display import table
+
+
+def print_scores(scores: Scores, as_json: bool) -> None:
+    print(json.dumps(scores) if as_json else scores_table(scores))
+
+
+def comparison_table(comparison: Comparison) -> str:
+    low, high = comparison["interval"]
+    rows = [
+        (f"{comparison['metric']} of --model, %", f"{100 * comparison['first']:.2f}"),
+        (f"{comparison['metric']} of --against, %", f"{100 * comparison['second']:.2f}"),
+        ("difference", f"{100 * comparison['difference']:+.2f}"),
+        ("95% interval", f"{100 * low:+.2f} to {100 * high:+.2f}"),
+        ("p", f"{comparison['p']:.2g}"),
+    ]
+    return table(["paired bootstrap", "value"], rows)
 
 
 def scores_table(scores: Scores) -> str:

@@ -45,13 +45,18 @@ class Epochs(Generic[Batch]):
 
     A bucket's sizes come from a few trial shuffles; the rare batch that needs more is split, and never compiled anew.
     An epoch depends only on the seed and its number, not on the devices, which makes a resumed run exact.
+
+    Sizes depend on labels. With `label_blind` such a batch gets a larger shape, so that labels never change a plan.
     """
 
-    def __init__(self, corpus: Batcher[Batch], batch_size: int, buckets: int, seed: int) -> None:
-        self._corpus, self._batch_size, self._seed = corpus, batch_size, seed
+    def __init__(
+        self, corpus: Batcher[Batch], batch_size: int, buckets: int, seed: int, label_blind: bool = False
+    ) -> None:
+        self._corpus, self._batch_size, self._seed, self._label_blind = corpus, batch_size, seed, label_blind
         bucket = np.searchsorted(bucket_edges(corpus.lengths, buckets), corpus.lengths)
         self._buckets = [np.flatnonzero(bucket == index) for index in range(bucket.max() + 1)]
-        self._sizes = [self._needs(self._trials(examples), corpus.measure(examples)) for examples in self._buckets]
+        self._ceilings = [corpus.measure(examples) for examples in self._buckets]  # Of a whole bucket as one batch.
+        self._sizes = list(map(self._needs, map(self._trials, self._buckets), self._ceilings))
         self._shard_sizes: dict[tuple[int, int], Sizes] = {}
 
     def plan(self, epoch: int) -> list[Group]:
@@ -83,13 +88,14 @@ class Epochs(Generic[Batch]):
     def batch(self, group: Group, shards: int = 1) -> Batch:
         """One step's arrays, laid out for so many devices."""
         whole = self._sizes[group.bucket]
+        if self._label_blind:
+            whole = _grown_to_fit(whole, self._corpus.measure(group.examples, whole), self._ceilings[group.bucket])
         if shards == 1:
             return self._corpus.collate(group.examples, whole)
         parts = self._share(group.examples, shards)
         needs = self._needs([group.examples[part] for part in parts], whole)
-        sizes = self._usual_shard_sizes(group.bucket, shards)
-        while not _fits(needs, sizes):  # Splitting the step instead would make training depend on the devices.
-            sizes = _grown(sizes, 1.5, limit=largest([whole, needs]))
+        # Splitting the step instead would make training depend on the devices.
+        sizes = _grown_to_fit(self._usual_shard_sizes(group.bucket, shards), needs, whole)
         return join_shards(self._corpus.collate_shards(group.examples, parts, sizes))
 
     def _deal(self, examples: Indices) -> list[Indices]:
@@ -103,7 +109,7 @@ class Epochs(Generic[Batch]):
         return largest(self._corpus.measure(group, bucket) for group in groups if len(group))
 
     def _split_to_fit(self, group: Indices, sizes: Sizes, keep_order: bool = False) -> list[Indices]:
-        if len(group) == 1 or _fits(self._corpus.measure(group, sizes), sizes):
+        if self._label_blind or len(group) == 1 or _fits(self._corpus.measure(group, sizes), sizes):
             return [group]
         halves = np.array_split(group, 2) if keep_order else (group[::2], group[1::2])
         return [part for half in halves for part in self._split_to_fit(half, sizes, keep_order)]
@@ -146,6 +152,12 @@ class _Batches(Sequence[Batch]):
 
 def _fits(needs: Sizes, sizes: Sizes) -> bool:
     return all(need <= sizes[name] for name, need in needs.items())
+
+
+def _grown_to_fit(sizes: Sizes, needs: Sizes, ceiling: Sizes) -> Sizes:
+    while not _fits(needs, sizes):
+        sizes = _grown(sizes, 1.5, limit=largest([ceiling, needs]))
+    return sizes
 
 
 def _grown(sizes: Sizes, factor: float, limit: Sizes) -> Sizes:

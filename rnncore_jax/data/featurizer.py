@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float
@@ -38,10 +38,6 @@ class Featurizer:
 
     vocabulary: Vocabulary
     source: WordVectors | Encoder | None = None
-
-    @classmethod
-    def build(cls, sequences: Sequence[Sequence[str]], origin: Origin | None = None) -> Self:
-        return cls(Vocabulary.of(sequences), None if origin is None else origin.load())
 
     @property
     def width(self) -> int:

@@ -1,5 +1,6 @@
-"""Refusing a model that cannot fit in memory, before it exhausts the machine."""
+"""Keeping within memory, and refusing a model that cannot fit before it exhausts the machine."""
 
+import math
 from contextlib import suppress
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from rnncore_jax.model.params import ModelParams
 # The fewest copies of the weights that training holds at its peak, with plain SGD. With Adam a CPU holds about twelve.
 _COPIES_ON_A_CPU, _COPIES_FOR_THE_AVERAGE = 7, 2
 _COPIES_ON_AN_ACCELERATOR = 2  # The weights and their gradient. The rest may be on the host.
+_MEMBERS_AT_FULL_SIZE = 8
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
@@ -32,14 +34,24 @@ def _copies_in_training(config: Settings) -> int:
 
 def check_fits(what: str, size: float, settings_to_lower: str) -> None:
     """`size` is the least number of bytes that `what` takes on a device."""
-    device = jax.local_devices()[0]
-    on_device = (device.memory_stats() or {}).get("bytes_limit")
-    place, room = (f"the {device.device_kind}", on_device) if on_device else ("this machine", _host_memory())
+    place, room = device_memory()
     if size > room:
         raise InputError(
             f"{what} needs at least {size / 2**30:,.1f} GB of memory, but {place} has {room / 2**30:,.1f} GB; "
             f"lower {settings_to_lower}"
         )
+
+
+def device_memory() -> tuple[str, int]:
+    """What holds a device's arrays, and its size in bytes."""
+    device = jax.local_devices()[0]
+    on_device = (device.memory_stats() or {}).get("bytes_limit")
+    return (f"the {device.device_kind}", on_device) if on_device else ("this machine", _host_memory())
+
+
+def batch_budget(units: int, members: int) -> int:
+    """All members predict at once, so past a few, each takes less of the input at a time."""
+    return units // math.ceil(members / _MEMBERS_AT_FULL_SIZE)
 
 
 def _host_memory() -> int:

@@ -11,14 +11,14 @@ from typing import ClassVar, Literal, Self
 
 from rnncore_jax.data.featurizer import Featurizer, Origin
 from rnncore_jax.errors import InputError
-from rnncore_jax.model.fields import PerMember, Value, checked, setting
+from rnncore_jax.model.fields import PerMember, Value, WholePerMember, checked, is_per_member, setting
 from rnncore_jax.model.parts import Part
 from rnncore_jax.nn.recurrence import Layout, Scan
 from rnncore_jax.text.tokens import NEWEST_RULES
 
-SWEEPS = ("learning_rate", "l2", "dropout")  # The rates that may have one value per member.
 ARCHITECTURE = ("model", "input", "data")  # The groups of settings that a trained model cannot change.
 _FILES = ("vectors", "encoder")
+_BY_RELEASE = ("text_rules", "greedy_limits")  # A model of an earlier release can still join a new one.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,27 +34,32 @@ class Settings:
     encoder_layers: int = setting(0, "input", "run only its lowest N layers; 0 for all")
     fine_tune: bool = setting(False, "input", "train the vectors or the encoder too")
 
-    epochs: int = setting(30, "training", "most passes over the data", 1)
-    patience: int = setting(5, "training", "epochs without a better dev score", 1)
+    epochs: WholePerMember = setting(30, "training", "most passes over the data", 1)
+    patience: WholePerMember = setting(5, "training", "epochs without a better dev score", 1)
+    halving: int = setting(0, "training", "every N epochs the worse half of the members drop out")
     batch_size: int = setting(64, "training", "sequences or stories a step", 1)
     buckets: int = setting(1, "training", "length buckets; 2 on a GPU or TPU", 1)
-    learning_rate: PerMember = setting(6e-3, "training", "Adam's; one value, or one per member", 1e-12, math.inf)
-    encoder_learning_rate: float = setting(3e-5, "training", "for a fine-tuned encoder", 0, math.inf)
+    max_words: int = setting(0, "training", "commonest words that get a vector; 0 for all")
+    learning_rate: PerMember = setting(6e-3, "training", "Adam's", 1e-12, math.inf)
+    encoder_learning_rate: PerMember = setting(3e-5, "training", "for a fine-tuned encoder", 0, math.inf)
     schedule: Literal["constant", "cosine"] = setting("constant", "training", "cosine reaches 0 at the last epoch")
-    warmup: int = setting(0, "training", "steps over which the rate rises from 0")
-    weight_decay: float = setting(0.0, "training", "decoupled, as in AdamW", 0, math.inf)
-    l2: PerMember = setting(0.0, "training", "L2 strength; one, or one per member", 0, math.inf)
-    dropout: PerMember = setting(0.4, "training", "one rate, or one per member", 0, 1)
-    word_dropout: float = setting(0.3, "training", "share of words shown as unknown", 0, 1)
-    clip: float = setting(5.0, "training", "largest gradient norm", 1e-12, math.inf)
-    average: float = setting(0.99, "training", "decay of the weight average; 0 for none", 0, 1)
-    members: int = setting(1, "training", "models trained in one step", 1, 2**12)
-    seed: int = setting(0, "training", "member i uses seed + i", 0, 2**31 - 2**12)
+    warmup: WholePerMember = setting(0, "training", "steps over which the rate rises from 0")
+    weight_decay: PerMember = setting(0.0, "training", "decoupled, as in AdamW", 0, math.inf)
+    l2: PerMember = setting(0.0, "training", "L2 strength", 0, math.inf)
+    dropout: PerMember = setting(0.4, "training", "share of features zeroed", 0, 1)
+    word_dropout: PerMember = setting(0.3, "training", "share of words shown as unknown", 0, 1)
+    clip: PerMember = setting(5.0, "training", "largest gradient norm", 1e-12, math.inf)
+    average: PerMember = setting(0.99, "training", "decay of the weight average; 0 for none", 0, 1)
+    members: int = setting(1, "training", "models trained together", 1, 2**12)
+    resample: Literal["none", "bootstrap"] = setting("none", "training", "each member's documents or stories")
+    calibrate: bool = setting(False, "training", "fit a temperature, and SegBot's threshold, on dev")
+    seed: WholePerMember = setting(0, "training", "given one, member i uses seed + i", 0, 2**31 - 2**12)
     data_seed: int = setting(0, "training", "seed of the batch order")
 
     precision: Literal["float32", "bfloat16"] = setting("float32", "speed", "of the computation")
     recurrence: Layout = setting("auto", "speed", "how the GRUs are run")
     unroll: int = setting(16, "speed", "most steps a turn of the fused loop", 1, 257)
+    group_size: int = setting(0, "speed", "most members in one step; 0 to suit the device")
 
     checkpoint_seconds: float = setting(30.0, "output", "least time between checkpoints", 0, math.inf)
     tensorboard: bool = setting(False, "output", "write TensorBoard logs to OUT/tensorboard")
@@ -68,6 +73,7 @@ class Settings:
     text_rules: int = setting(NEWEST_RULES, "data", "how raw text is read; 1 is version 0.1's way", 1, NEWEST_RULES + 1)
 
     presets: ClassVar[Mapping[str, Mapping[str, object]]]
+    read_by_init: ClassVar[tuple[str, ...]] = ()  # The settings that may be swept, and that shape the first weights.
     featurizer: ClassVar[Featurizer | None] = None  # Set on one config by `with_featurizer`. It is not a setting.
 
     def __post_init__(self) -> None:
@@ -77,12 +83,21 @@ class Settings:
             raise InputError("give vectors or encoder, not both")
         if self.fine_tune and not (self.vectors or self.encoder):
             raise InputError("fine_tune needs vectors or an encoder to tune")
-        for name in SWEEPS:
-            values = getattr(self, name)
-            if isinstance(values, tuple) and self.members == 1:
+        for name, values in self.swept.items():
+            if self.members == 1:
                 object.__setattr__(self, "members", len(values))
-            if isinstance(values, tuple) and len(values) != self.members:
+            if len(values) != self.members:
                 raise InputError(f"{name} has {len(values)} values for {self.members} members")
+
+    @classmethod
+    def sweepable(cls) -> list[str]:
+        """The settings that may have a value for each member."""
+        return [field.name for field in dataclasses.fields(cls) if is_per_member(field)]
+
+    @property
+    def swept(self) -> dict[str, tuple[float, ...]]:
+        """Those that do."""
+        return {name: values for name in self.sweepable() if isinstance(values := getattr(self, name), tuple)}
 
     @classmethod
     def preset(cls, name: str, **settings: object) -> Self:
@@ -129,18 +144,25 @@ class Settings:
     def architecture(self) -> dict[str, object]:
         """What two models must share to be members of one ensemble. Where a file lay is no part of it."""
         shared = self.group(*ARCHITECTURE) | {name: bool(getattr(self, name)) for name in _FILES}
-        del shared["text_rules"]  # A model of an earlier release can still join a new one.
-        return shared
+        return {name: value for name, value in shared.items() if name not in _BY_RELEASE}
 
     @cached_property
     def program(self) -> tuple[object, ...]:
-        """The settings that a compiled function of the weights depends on, but for `dropout` and `l2`."""
-        return (*self.architecture.values(), *self.group("speed").values(), self.word_dropout)
+        """The settings that a compiled function of the weights depends on, but for the rates of its loss."""
+        return (*self.architecture.values(), self.precision, self.recurrence, self.unroll)
 
     def rate(self, name: str, member: int = 0) -> float:
         """One member's value of a setting that can be swept."""
         value = getattr(self, name)
         return value[member] if isinstance(value, tuple) else value
+
+    @property
+    def seeds(self) -> tuple[int, ...]:
+        return self.seed if isinstance(self.seed, tuple) else tuple(range(self.seed, self.seed + self.members))
+
+    @property
+    def most_epochs(self) -> int:
+        return max(self.epochs) if isinstance(self.epochs, tuple) else self.epochs
 
     @property
     def origin(self) -> Origin:

@@ -11,8 +11,9 @@ import numpy as np
 
 from rnncore_jax.data.featurizer import Featurizer
 from rnncore_jax.errors import InputError
+from rnncore_jax.model.calibration import Calibration
 from rnncore_jax.model.capacity import check_weights_fit
-from rnncore_jax.model.config import SWEEPS, Settings
+from rnncore_jax.model.config import Settings
 from rnncore_jax.model.folder import Contents, fetch, read_folder, write_folder
 from rnncore_jax.model.locations import Folder, locate
 from rnncore_jax.model.members import Member
@@ -27,6 +28,7 @@ from rnncore_jax.nn.trees import from_named, named, select
 from rnncore_jax.runtime import check_not_forked
 
 Params = TypeVar("Params", bound=ModelParams[Settings], covariant=True)
+Value = TypeVar("Value")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -54,6 +56,11 @@ class Model(Generic[Config, Params]):
         """The members that predict: all but those that diverged."""
         return [index for index, member in enumerate(self.members) if not member.diverged]
 
+    @cached_property
+    def calibration(self) -> Calibration:
+        usable = [self.members[index] for index in self.usable]
+        return usable[0].alone if len(usable) == 1 else Calibration.among([member.together for member in usable])
+
     @property
     def predictors(self) -> Params:
         """Their weights, on the device."""
@@ -69,12 +76,12 @@ class Model(Generic[Config, Params]):
     def of(cls, params: ModelParams[Settings], featurizer: Featurizer, members: Iterable[Member]) -> Self:
         """A model whose config and rates agree with its members."""
         members = tuple(map(dataclasses.replace, members))
-        rates = {name: [getattr(member, name) for member in members] for name in SWEEPS}
-        if None in rates["learning_rate"]:
-            rates["learning_rate"] = [params.config.rate("learning_rate")]
+        config = params.config
+        rates = {name: [one.setting(name, config.rate(name)) for one in members] for name in config.sweepable()}
+        rates["seed"] = [members[0].seed]
         swept = {name for name, values in rates.items() if len(set(values)) > 1}
         settings = {name: values if name in swept else values[0] for name, values in rates.items()}
-        config = params.config.replace(members=len(members), seed=members[0].seed, **settings)
+        config = config.replace(members=len(members), **settings)
         config = config.completed().with_featurizer(None)
         # One member of a sweep keeps its rates as leaves, so that its tree matches the other members'.
         leaves = {name: np.array(rates[name]) for name in LOSS_RATES if name in swept or name in (params.rates or ())}
@@ -87,7 +94,7 @@ class Model(Generic[Config, Params]):
         """Fresh members, or copies of those in `start`."""
         check_not_forked()
         check_weights_fit(cls._shapes(config, featurizer), to_fit)
-        params = starting_weights(lambda key: cls.init(key, config), config, featurizer, start)
+        params = starting_weights(cls.init, config, featurizer, start)
         return cls.of(params, featurizer, Member.untrained(config))
 
     @classmethod
@@ -112,7 +119,8 @@ class Model(Generic[Config, Params]):
     @classmethod
     def _shapes(cls, config: Settings, featurizer: Featurizer) -> ModelParams[Settings]:
         """Of one member's weights."""
-        return jax.eval_shape(lambda: with_encoder(cls.init(jax.random.key(0), config), featurizer))
+        first = {name: config.rate(name) for name in config.read_by_init}
+        return jax.eval_shape(lambda: with_encoder(cls.init(jax.random.key(0), config, **first), featurizer))
 
     def save(self, folder: Folder) -> None:
         """Write a folder that stands alone. It must be new or empty."""
@@ -126,6 +134,18 @@ class Model(Generic[Config, Params]):
     def evaluate(self, examples: Iterable[Never]) -> Scores:
         """Each model scores its own kind of example."""
         raise NotImplementedError
+
+    def calibrated(self, examples: Iterable[Never]) -> Self:
+        """Each model is calibrated on its own kind of example."""
+        raise NotImplementedError
+
+    def calibrated_by(self, fit: Callable[[Self], Calibration]) -> Self:
+        """With what `fit` finds for the whole ensemble, and for each member alone."""
+        together, members = fit(self), list(self.members)
+        for index in self.usable:
+            alone = fit(self.member(index)) if len(self.usable) > 1 else together
+            members[index] = dataclasses.replace(members[index], alone=alone, together=together)
+        return dataclasses.replace(self, members=tuple(members))
 
     def with_params(self, params: ModelParams[Settings]) -> Self:
         """The same model with other weights, shaped as `self.params` is. It forgets its members' epochs and scores."""
@@ -157,9 +177,9 @@ class Model(Generic[Config, Params]):
     def subset(self, indices: Sequence[int]) -> Self:
         return self.of(select(self.params, indices), self.featurizer, [self.members[index] for index in indices])
 
-    def by_member(self, scores: Iterable[float]) -> list[float | None]:
-        """The scores of the usable members under their numbers, with None for the others."""
-        known = dict(zip(self.usable, scores, strict=True))
+    def by_member(self, values: Iterable[Value]) -> list[Value | None]:
+        """The values of the usable members under their numbers, with None for the others."""
+        known = dict(zip(self.usable, values, strict=True))
         return [known.get(index) for index in range(len(self.members))]
 
     @classmethod

@@ -9,7 +9,8 @@ import numpy as np
 from rnncore_jax.errors import InputError
 from rnncore_jax.model.parts import Part
 
-PerMember = float | tuple[float, ...]
+PerMember = float | tuple[float, ...]  # One value for all members, or one for each.
+WholePerMember = int | tuple[int, ...]
 Value = TypeVar("Value")
 Field = dataclasses.Field[object]
 
@@ -30,14 +31,25 @@ def part_type(field: Field) -> type[Part] | None:
     return next((kind for kind in get_args(field.type) if isinstance(kind, type) and issubclass(kind, Part)), None)
 
 
+def is_per_member(field: Field) -> bool:
+    return field.type in (PerMember, WholePerMember)
+
+
+def number_type(field: Field) -> type[int] | type[float] | None:
+    """None for a setting that is no number."""
+    return int if field.type in (int, WholePerMember) else float if field.type in (float, PerMember) else None
+
+
 def checked(field: Field, value: object) -> object:
     """The value in its one hashable spelling, or an error that names the setting."""
     value = value.tolist() if isinstance(value, np.generic | np.ndarray) else value
-    if field.type == PerMember and isinstance(value, list | tuple) and value:
-        values = tuple(_number(field, one, float) for one in value)
+    if kind := number_type(field):
+        if not isinstance(value, list | tuple) or not value:
+            return _number(field, value, kind)
+        if not is_per_member(field):
+            raise InputError(f"{field.name} takes one value, not {value!r:.80}: members share their shapes and batches")
+        values = tuple(_number(field, one, kind) for one in value)
         return values if len(values) > 1 else values[0]
-    if field.type in (int, float, PerMember):
-        return _number(field, value, int if field.type is int else float)
     if value is None and field.default is None:
         return None
     names, part = choices(field), part_type(field)

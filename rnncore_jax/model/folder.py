@@ -29,6 +29,7 @@ _MAY_CHANGE = (
     "encoder",
     "recurrence",
     "unroll",
+    "group_size",
     "checkpoint_seconds",
     "tensorboard",
     "profile",

@@ -1,12 +1,22 @@
-"""The record of one member of an ensemble."""
+"""The record of one member of an ensemble, and of all members in one epoch."""
 
 import dataclasses
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Literal, Self
+from dataclasses import dataclass, field
+from typing import Literal, Self, TypedDict
 
+from rnncore_jax.model.calibration import Calibration
 from rnncore_jax.model.config import Settings
+
+
+class EpochRecord(TypedDict):
+    """A line of metrics.jsonl. A member that has dropped out has None."""
+
+    epoch: int
+    step: int
+    loss: list[float | None]
+    dev: list[float | None] | None
 
 
 @dataclass
@@ -19,19 +29,25 @@ class Member:
     dropout: float
     epoch: int = 0  # Whose weights are kept.
     score: float | None = None  # On the development data, in that epoch. Minus infinity once it has diverged.
-    status: Literal["training", "stopped", "diverged"] = "training"
+    status: Literal["training", "stopped", "lost", "diverged"] = "training"
     first_loss: float | None = None
+    swept: dict[str, float] = field(default_factory=dict)  # Its value of each setting that its run swept.
+    alone: Calibration = field(default_factory=Calibration)
+    together: Calibration = field(default_factory=Calibration)  # Its ensemble's, so that stacking brings that back.
 
     @classmethod
     def untrained(cls, config: Settings) -> list[Self]:
-        return [
-            cls(config.seed + i, config.rate("learning_rate", i), config.rate("l2", i), config.rate("dropout", i))
-            for i in range(config.members)
-        ]
+        members, swept = [], config.swept
+        for i, seed in enumerate(config.seeds):
+            learning_rate, l2, dropout = (config.rate(name, i) for name in ("learning_rate", "l2", "dropout"))
+            own = {name: values[i] for name, values in swept.items()}
+            members.append(cls(seed, learning_rate, l2, dropout, swept=own))
+        return members
 
     @classmethod
     def from_json(cls, saved: Mapping[str, object]) -> Self:
-        member = cls(**saved)  # type: ignore[arg-type]
+        fitted = {name: Calibration(**saved[name]) for name in ("alone", "together") if name in saved}  # type: ignore
+        member = cls(**{**saved, **fitted})  # type: ignore[arg-type]
         if member.diverged:
             member.diverge()
         return member
@@ -40,9 +56,16 @@ class Member:
         """JSON has no infinity."""
         return dataclasses.asdict(self) | ({"score": None} if self.diverged else {})
 
+    def setting(self, name: str, shared: float) -> float:
+        """Its value of a setting that can be swept, or `shared` if it has none of its own."""
+        own = getattr(self, name) if name in ("learning_rate", "l2", "dropout") else self.swept.get(name)
+        return shared if own is None else own
+
     def without_history(self) -> Self:
         """For weights that came from elsewhere. One that diverged stays left out."""
-        return self if self.diverged else type(self)(self.seed, self.learning_rate, self.l2, self.dropout)
+        if self.diverged:
+            return self
+        return dataclasses.replace(self, epoch=0, score=None, status="training", first_loss=None)
 
     @property
     def diverged(self) -> bool:

@@ -13,7 +13,7 @@ from jaxtyping import Float
 
 from rnncore_jax.errors import InputError
 from rnncore_jax.model.config import Settings
-from rnncore_jax.nn.arrays import AnyArray, Key, Rate, Tree
+from rnncore_jax.nn.arrays import AnyArray, Key, Rate, Tree, is_known_zero
 from rnncore_jax.nn.dropout import NO_DROPOUT, Dropout
 from rnncore_jax.nn.embedding import Embedding
 from rnncore_jax.nn.gru import GRU, split_gates
@@ -21,7 +21,7 @@ from rnncore_jax.nn.noise import initial
 from rnncore_jax.nn.trees import cast, l2_penalty
 
 Config = TypeVar("Config", bound=Settings, covariant=True)
-LOSS_RATES = ("l2", "dropout")  # The rates that the loss reads, and that may differ between members.
+LOSS_RATES = ("l2", "dropout", "word_dropout")  # The rates that the loss reads. Each may differ between members.
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class _Static:
 class ModelParams(Generic[Config]):
     """A subclass is a dataclass and a pytree. A field whose default is None is no child of the tree while it is None.
 
-    `rates` holds `l2` and `dropout` where they differ between members, so that `vmap` gives each member its own. Each
+    `rates` holds the `LOSS_RATES` that differ between members, so that `vmap` gives each member its own. Each
     is a fraction, [rate, 1]: weight decay scales both numbers, and so an optimiser leaves the rate as it is. A rate
     that all members share stays in `config`, so that every leaf of an ordinary model is a weight.
     """
@@ -61,12 +61,13 @@ class ModelParams(Generic[Config]):
         return dataclasses.replace(self, **changes)  # type: ignore[arg-type]
 
     def rate(self, name: str) -> Rate:
-        """This member's `l2` or `dropout`."""
+        """This member's value of one of the `LOSS_RATES`."""
         if self.rates and name in self.rates:
             fraction = jax.lax.stop_gradient(jnp.asarray(self.rates[name]))
             return fraction[0] / fraction[1]
-        if isinstance(getattr(self.config, name), tuple):
-            raise InputError(f"{name} differs between members, and init makes no member; use new, or pass {name}=")
+        if name in self.config.swept:
+            advice = "use new" if name == "word_dropout" else f"use new, or pass {name}="
+            raise InputError(f"{name} differs between members, and init makes no member; {advice}")
         return self.config.rate(name)
 
     def with_rates(self, **rates: Rate | AnyArray | None) -> Self:
@@ -87,10 +88,8 @@ class ModelParams(Generic[Config]):
         """No key, or rates known to be zero, mean no dropout."""
         if key is None:
             return NO_DROPOUT
-        rate = self.rate("dropout")
-        if isinstance(rate, float) and rate == self.config.word_dropout == 0:
-            return NO_DROPOUT
-        return Dropout(key, rate, self.config.word_dropout)
+        rates = self.rate("dropout"), self.rate("word_dropout")
+        return NO_DROPOUT if all(map(is_known_zero, rates)) else Dropout(key, *rates)
 
     def penalty(self, l2: Rate | None = None) -> Rate:
         """λ/2 · ‖ω‖²."""
@@ -103,7 +102,7 @@ class ModelParams(Generic[Config]):
 
     def for_prediction(self) -> Self:
         """Without what only training reads, so that models of one architecture share their compiled programs."""
-        config = self.config.replace(l2=0.0, dropout=0.0, word_dropout=0.0)
+        config = self.config.replace(**dict.fromkeys(LOSS_RATES, 0.0))
         return jax.device_put(split_gates(self.replace(config=config, rates=None)))
 
     def _children(self) -> dict[str, Tree]:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array
+from jaxtyping import Array, Bool
 
 from rnncore_jax.data.featurizer import Featurizer
 from rnncore_jax.model.config import Settings
@@ -18,15 +18,20 @@ from rnncore_jax.text.vocabulary import Vocabulary
 
 
 def member_keys(config: Settings) -> Array:
-    """Member i gets the key that a lone run with `seed + i` would have."""
-    return jax.vmap(jax.random.key)(config.seed + jnp.arange(config.members))
+    """Each member gets the key that a lone run with its seed would have."""
+    return jax.vmap(jax.random.key)(jnp.array(config.seeds))
 
 
 def starting_weights(
-    init: Callable[[Key], Params], config: Settings, featurizer: Featurizer, start: Params | None
+    init: Callable[..., Params], config: Settings, featurizer: Featurizer, start: Params | None
 ) -> Params:
     """Fresh weights on the host, then whatever the pretrained encoder and a starting model have in their place."""
-    drawn = jax.device_get(jax.jit(lambda: over_members(init, member_keys(config)))())
+    swept = {name: np.array(values) for name, values in config.swept.items() if name in config.read_by_init}
+
+    def draw(key: Key, own: dict[str, Array]) -> Params:
+        return init(key, config, **own)
+
+    drawn = jax.device_get(jax.jit(lambda: over_members(draw, member_keys(config), swept))())
     params = with_encoder(drawn, featurizer)
     pretrained = {name: x[None] for name, x in named(params).items() if name.startswith("embedding.encoder.")}
     given = pretrained | (named(start) if start else {})
@@ -52,3 +57,13 @@ def with_words(params: Params, featurizer: Featurizer, words: Iterable[str]) -> 
     )
     config = params.config.replace(vocabulary_size=len(rows))
     return params.replace(embedding=embedding, config=config), Featurizer(new, featurizer.source)
+
+
+def with_only_known_words(members: Params, known: Bool[np.ndarray, "members words"]) -> Params:
+    """Each member reads the other words of the vocabulary as it reads any word outside it."""
+    table, offsets = members.embedding.table, members.embedding.offsets
+    if table is not None:
+        is_hashed = np.ones((len(known), members.config.hashes), bool)
+        table = np.where(np.hstack([known, is_hashed])[..., None], table, table[:, UNKNOWN, None])
+    offsets = None if offsets is None else offsets * known[..., None]
+    return members.replace(embedding=members.embedding.replace(table=table, offsets=offsets))

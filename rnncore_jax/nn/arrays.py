@@ -21,6 +21,11 @@ def is_traced(*arrays: object) -> bool:
     return any(isinstance(array, jax.core.Tracer) for array in arrays)
 
 
+def is_known_zero(rate: Rate) -> bool:
+    """Then its work can be left out of the program."""
+    return isinstance(rate, float) and rate == 0
+
+
 def as_array(values: object) -> AnyArray:
     """NumPy wherever the values are known, so that they can be checked even while a function is being traced."""
     return jnp.asarray(values) if is_traced(*jax.tree.leaves(values)) else np.asarray(values)

@@ -52,7 +52,7 @@ def encode(
     """The mean of the last `average` layers' outputs, from the word pieces' vectors."""
 
     def linear(layer: Affine, x: Array) -> Array:
-        return x @ layer.weight + layer.bias
+        return _product(x, layer.weight) + layer.bias
 
     def norm(layer: Affine, x: Array) -> Array:
         return (
@@ -77,6 +77,13 @@ def encode(
     remaining = jnp.arange(len(bert.layers.query.bias), dtype=jnp.uint32)[::-1]
     (_, total), _ = jax.lax.scan(block, (x, jnp.zeros_like(x)), (bert.layers, remaining))
     return total / average
+
+
+def _product(x: Array, weight: AnyArray) -> Array:
+    """XLA ignores a matmul precision of bfloat16 on a CPU, though one with such instructions is twice as fast so."""
+    if jax.config.values["jax_default_matmul_precision"] != "bfloat16":
+        return x @ weight
+    return jnp.matmul(x.astype(jnp.bfloat16), weight.astype(jnp.bfloat16), preferred_element_type=x.dtype)
 
 
 def _distance_buckets(time: int) -> Int[np.ndarray, "queries keys"]:

@@ -3,7 +3,7 @@
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from rnncore_jax.nn.arrays import AnyArray, Key
+from rnncore_jax.nn.arrays import AnyArray, Key, Rate
 from rnncore_jax.nn.dropout import NO_DROPOUT, Dropout
 from rnncore_jax.nn.embedding import Lookup
 from rnncore_jax.nn.gru import GRU, init_gru
@@ -14,7 +14,7 @@ Layers = tuple[tuple[GRU, ...], ...]  # From the bottom up: each layer's forward
 
 
 def init_bigru(
-    key: Key, name: str, features: int, hidden: int, layers: int, reset_after: bool, update_bias: float = 0.0
+    key: Key, name: str, features: int, hidden: int, layers: int, reset_after: bool, update_bias: Rate = 0.0
 ) -> Layers:
     def direction(layer: int, side: str) -> GRU:
         width = 2 * hidden if layer else features

@@ -5,7 +5,7 @@ from typing import NamedTuple, Self
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from rnncore_jax.nn.arrays import AnyArray, Coordinates, Key, Rate
+from rnncore_jax.nn.arrays import AnyArray, Coordinates, Key, Rate, is_known_zero
 from rnncore_jax.nn.noise import noise
 
 
@@ -14,7 +14,7 @@ class Dropout(NamedTuple):
 
     key: Key | None = None
     rate: Rate = 0.0
-    word_rate: float = 0.0
+    word_rate: Rate = 0.0
     unsharded: Coordinates = ()
 
     def __call__(self, x: Float[Array, "*shape"], site: str) -> Float[Array, "*shape"]:
@@ -26,7 +26,7 @@ class Dropout(NamedTuple):
 
     def words(self, ids: Int[AnyArray, "distinct features"], unknown: int) -> Int[AnyArray, "distinct features"]:
         """Make each word unknown with probability `word_rate`. Its affixes and shape stay."""
-        if self.key is None or not self.word_rate:
+        if self.key is None or is_known_zero(self.word_rate):
             return ids
         known = noise(self.key, "words", ids.shape[:1], self.unsharded) >= self.word_rate
         return jnp.asarray(ids).at[:, 0].set(jnp.where(known, ids[:, 0], unknown))

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from flax import struct
 from jaxtyping import Array, Float
 
-from rnncore_jax.nn.arrays import AnyArray, Key
+from rnncore_jax.nn.arrays import AnyArray, Key, Rate
 from rnncore_jax.nn.noise import initial
 from rnncore_jax.nn.products import ONE_BY_ONE, Products
 
@@ -74,7 +74,7 @@ class Step(NamedTuple):
     recalled: Float[Array, "*batch hidden"] | None
 
 
-def init_gru(key: Key, name: str, features: int, hidden: int, reset_after: bool, update_bias: float = 0.0) -> GRU:
+def init_gru(key: Key, name: str, features: int, hidden: int, reset_after: bool, update_bias: Rate = 0.0) -> GRU:
     """A positive `update_bias` starts the cell with a longer memory."""
     zeros = jnp.zeros((3, hidden))
     return GRU(

@@ -2,7 +2,7 @@
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Bool, Float, Shaped
 
 from rnncore_jax.nn.arrays import AnyArray
 
@@ -16,6 +16,14 @@ def masked_log_softmax(logits: Float[Array, "*batch n"], mask: Bool[AnyArray, "*
 
 def masked_softmax(logits: Float[Array, "*batch n"], mask: Bool[AnyArray, "*#batch n"]) -> Float[Array, "*batch n"]:
     return jnp.exp(masked_log_softmax(logits, mask))
+
+
+def weighted_mean(
+    sums: Float[Array, "*rows"], weights: Float[AnyArray, "*rows"], counts: Shaped[AnyArray, "*rows"]
+) -> Float[Array, ""]:
+    """The mean over items, where each row has the sum of `counts` items. A weight of 2 is a second copy of its row."""
+    items = jnp.sum(weights * counts)
+    return jnp.sum(weights * sums) / jnp.where(items > 0, items, 1)
 
 
 def inverse_norm(x: Float[Array, "*batch width"]) -> Float[Array, "*batch"]:

@@ -5,12 +5,12 @@ and a training step exchanges nothing but gradients and scalars.
 """
 
 from collections.abc import Callable, Sequence
-from typing import Protocol, TypeVar, runtime_checkable
+from typing import Protocol, Self, TypeVar, runtime_checkable
 
 import jax
 import numpy as np
 from jax import lax
-from jaxtyping import Int
+from jaxtyping import Float, Int
 
 from rnncore_jax.nn.arrays import AnyArray, Tree
 from rnncore_jax.nn.embedding import Tokens
@@ -23,6 +23,13 @@ class Sharded(Protocol):
 
     @property
     def tokens(self) -> Tokens: ...
+
+    @property
+    def examples(self) -> Int[AnyArray, "*rows"]:
+        """The document or question that each row comes from, or -1."""
+
+    def weighted(self, weights: Float[AnyArray, "*rows"]) -> Self:
+        """The batch as a member sees it that gives its examples these weights."""
 
     @property
     def shards(self) -> Int[AnyArray, "shards"]:

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from rnncore_jax.nn.arrays import AnyArray, Rate, Tree
+from rnncore_jax.nn.arrays import AnyArray, Rate, Tree, is_known_zero
 
 Weights = TypeVar("Weights")
 Result = TypeVar("Result")
@@ -21,7 +21,7 @@ def cast(tree: Weights, dtype: str) -> Weights:
 
 def l2_penalty(tree: Tree, strength: Rate) -> Rate:
     """λ/2 · ‖ω‖². Free when the strength is known to be zero."""
-    if isinstance(strength, float) and strength == 0:
+    if is_known_zero(strength):
         return 0.0
     return strength / 2 * sum(jnp.sum(x * x) for x in jax.tree.leaves(tree))
 

@@ -4,6 +4,7 @@ import hashlib
 import json
 import re
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Self
@@ -48,15 +49,11 @@ class Encoder:
         `pooled` reads how the model makes a sentence's vector, and `prefix` replaces what it puts before each.
         """
         repository = Repository(name)
-        try:
+        with _reading(name):
             architecture = read_architecture(repository, layers)
             pooling = Pooling.read(repository) if pooled else Pooling()
             tokenizer_json = read_tokenizer(repository)
             bert, table = read_bert(repository, architecture)
-        except InputError:
-            raise
-        except (LookupError, TypeError, ValueError, AttributeError, SafetensorError) as error:
-            raise InputError(f"{name}: the encoder is damaged or incomplete ({error!r})") from error
         return cls(bert, table, tokenizer_json, pooling if prefix is None else pooling.replace(prefix=prefix))
 
     @property
@@ -171,3 +168,19 @@ class Encoder:
             return [vectors[i] for i in range(len(part))]
 
         return np.stack(cached(self._cache_name("sentences"), sentences, compute) if cache else compute(sentences))
+
+
+def count_layers(name: str) -> int:
+    """From the encoder's config alone."""
+    with _reading(name):
+        return read_architecture(Repository(name), layers=0).layers
+
+
+@contextmanager
+def _reading(name: str) -> Iterator[None]:
+    try:
+        yield
+    except InputError:
+        raise
+    except (LookupError, TypeError, ValueError, AttributeError, SafetensorError) as error:
+        raise InputError(f"{name}: the encoder is damaged or incomplete ({error!r})") from error

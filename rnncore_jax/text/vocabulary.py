@@ -22,11 +22,11 @@ class Vocabulary:
     words: tuple[str, ...] = ("<unk>",)
 
     @classmethod
-    def of(cls, sequences: Iterable[Sequence[str]]) -> Self:
+    def of(cls, sequences: Iterable[Sequence[str]], most: int | None = None) -> Self:
         """The words of a corpus in lower case, commonest first."""
         counts = Counter(word for sequence in sequences for word in sequence)
         lowered = dict.fromkeys(normalize(word).lower() for word, _ in counts.most_common())
-        return cls(("<unk>", *(word for word in lowered if word != "<unk>")))
+        return cls(("<unk>", *[word for word in lowered if word != "<unk>"][:most]))
 
     @cached_property
     def _ids(self) -> dict[str, int]:

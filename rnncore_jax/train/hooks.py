@@ -10,11 +10,10 @@ import optax
 from rnncore_jax.errors import InputError
 from rnncore_jax.model.ensemble import SomeModel
 from rnncore_jax.model.parts import Signature, name_of
-from rnncore_jax.train.optimizer import optimizer_signature
+from rnncore_jax.train.optimizer import ADAM_SETTINGS, optimizer_signature
 from rnncore_jax.train.step import Loss
 
 Example = TypeVar("Example")
-_OF_THE_OPTIMIZER = ("learning_rate", "encoder_learning_rate", "schedule", "warmup", "weight_decay", "clip")
 
 
 class Epoch(NamedTuple, Generic[SomeModel]):
@@ -48,13 +47,14 @@ class Hooks(Generic[SomeModel, Example]):
         for name, arguments in calls.items():
             if (hook := getattr(self, name)) is not None and not callable(hook):
                 raise InputError(f"{name} must be a function of ({arguments}), not {hook!r}")
-        if self.metric is not None and not dev:
-            raise InputError("metric needs dev examples to score")
+        scoring = {"metric": self.metric, "halving": given.get("halving"), "calibrate": given.get("calibrate")}
+        if not dev and (asked := [name for name, value in scoring.items() if value]):
+            raise InputError(f"{asked[0]} needs dev examples to score")
         if self.optimizer is None:
             return
         if not hasattr(self.optimizer, "init") or not hasattr(self.optimizer, "update"):
             raise InputError(f"optimizer must be an Optax optimiser, such as optax.adamw(1e-3), not {self.optimizer!r}")
-        if unused := [name for name in _OF_THE_OPTIMIZER if name in given]:
+        if unused := [name for name in (*ADAM_SETTINGS, "schedule") if name in given]:
             raise InputError(f"{unused[0]} sets the built-in optimiser, which yours replaces; put it in yours")
 
     def signatures(self, model: SomeModel) -> dict[str, Signature | None]:

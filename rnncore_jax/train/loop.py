@@ -1,6 +1,8 @@
 """The one training loop."""
 
+import math
 import time
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
@@ -10,20 +12,22 @@ from typing import Generic
 import jax
 import numpy as np
 
-from rnncore_jax.data.epochs import Epochs
+from rnncore_jax.data.epochs import Epochs, Group
 from rnncore_jax.errors import InputError
 from rnncore_jax.model.config import Settings
 from rnncore_jax.model.ensemble import SomeModel
 from rnncore_jax.model.locations import Location
 from rnncore_jax.model.params import ModelParams
+from rnncore_jax.model.weights import with_only_known_words
 from rnncore_jax.nn.shards import Sharded
 from rnncore_jax.runtime import can_compile_side_by_side
-from rnncore_jax.train.devices import to_host
+from rnncore_jax.train.groups import in_groups_of
 from rnncore_jax.train.hooks import Callback, Epoch, Scorer
 from rnncore_jax.train.hosts import from_first_host, on_any_host, together
 from rnncore_jax.train.progress import Progress
 from rnncore_jax.train.report import Report
 from rnncore_jax.train.saving import Saver
+from rnncore_jax.train.shares import Shares
 from rnncore_jax.train.signals import as_exception, deferred_signals
 from rnncore_jax.train.step import Recipe, init_state
 from rnncore_jax.train.stepper import Stepper
@@ -37,39 +41,38 @@ class Training(Generic[SomeModel]):
         model: SomeModel,
         recipe: Recipe,
         epochs: Epochs[Sharded],
+        shares: Shares | None,
         scorer: Scorer[SomeModel] | None,
         out: Location | None,
     ) -> None:
         self._model, self._config, self._epochs, self._scorer, self._out = model, recipe.config, epochs, scorer, out
-        self._report = Report(recipe.config, out, scorer.name if scorer else "score")
+        self._shares, self._report = shares, Report(recipe.config, out, scorer.name if scorer else "score")
         self._best = model.params.weights()  # Each member's, on the host.
         self._progress = Progress([replace(member) for member in model.members])
-        state = jax.jit(partial(init_state, recipe))(self._best)
+        state = jax.jit(partial(init_state, recipe))(self._best, shares and shares.weights)
         self._saver = None if out is None else Saver(out, model)
         if self._saver and (saved := self._saver.restore((state, self._best))):
             (state, self._best), self._progress = saved
             self._report.resumed(self._progress)
-        self._stepper = Stepper(recipe, state, epochs)
+        self._stepper = Stepper(recipe, state)
         self._saved_at = time.monotonic()
 
-    def finish(self, callback: Callback[SomeModel] | None) -> SomeModel:
-        """Train to the end, and return each member at its best epoch."""
+    def finish(self, callback: Callback[SomeModel] | None, conclude: Callable[[SomeModel], SomeModel]) -> SomeModel:
+        """Train to the end. Each member at its best epoch goes through `conclude`, and is saved and returned."""
         config, progress = self._config, self._progress
-        profiled = min(progress.epoch + 1, config.epochs)  # The first epoch with nothing left to compile.
+        profiled = min(progress.epoch + 1, config.most_epochs)  # The first epoch with nothing left to compile.
         with deferred_signals() as received, ThreadPoolExecutor(1) as aside:
             rehearsal = aside.submit(self._rehearse_scoring)
             while not progress.finished(config):
                 started, plan, failure = time.monotonic(), self._epochs.plan(progress.epoch), None
-                self._stepper.compile(plan)
+                one_a_bucket = {group.bucket: group for group in plan}.values()
+                self._stepper.prepare(progress.active(config), self._batches(one_a_bucket))
                 with self._profiler() if progress.epoch == profiled else nullcontext():
                     remaining = self._report.track(plan[len(progress.losses) :], progress.epoch)
-                    progress.add_steps(self._stepper.run(remaining, interrupted=lambda: bool(received)))
+                    progress.add_steps(self._stepper.run(self._batches(remaining), interrupted=lambda: bool(received)))
                 if len(progress.losses) == len(plan):
                     rehearsal.result()
-                    epoch = self._close_epoch()
-                    with together():
-                        self._report.epoch(progress.history, time.monotonic() - started)
-                    failure = _call(callback, epoch)
+                    failure = _call(callback, self._close_epoch(started))
                 if on_any_host(bool(received or failure)):
                     self._save()
                     self._report.stopped(progress)
@@ -79,26 +82,46 @@ class Training(Generic[SomeModel]):
                     self._save()
             if not progress.has_model:
                 raise InputError("training diverged: the loss is NaN or exploding in every member; lower learning_rate")
-            self._save()
-        self._report.members(progress)
-        return self._model_with(self._best)
+            with together():
+                model = conclude(self._model_with(self._best))
+            self._save(model)
+        with together():
+            self._report.members(model)
+        return model
 
-    def _close_epoch(self) -> Epoch[SomeModel]:
+    def _batches(self, steps: Iterable[Group]) -> Iterator[Sharded]:
+        return (self._epochs.batch(step, self._stepper.shards) for step in steps)
+
+    def _close_epoch(self, started: float) -> Epoch[SomeModel]:
         """Score the members, and keep the weights of those that improved."""
-        weights, progress = to_host(self._stepper.state.weights), self._progress
+        weights, progress = self._stepper.weights(), self._progress
         finite = np.all([np.isfinite(x).reshape(len(x), -1).all(1) for x in jax.tree.leaves(weights)], axis=0)
-        progress.note_divergence(finite.tolist())
-        # A member that stopped early still takes steps, unseen. If they blow up, it is shown at its best.
+        progress.note_divergence(finite.tolist(), self._config)
         weights = _choose(finite, weights, self._best)
-        scores = _agreed_scores(self._scorer, self._model_with(weights)) if self._scorer else None
-        self._best = _choose(np.array(progress.close_epoch(scores, self._config.patience)), weights, self._best)
+        if self._shares is not None:
+            weights = with_only_known_words(weights, self._shares.known_words)
+        scores = self._agreed_scores(self._scorer, self._model_with(weights)) if self._scorer else None
+        self._best = _choose(np.array(progress.close_epoch(scores, self._config)), weights, self._best)
+        with together():
+            self._report.epoch(progress.history, time.monotonic() - started)
         record = progress.history[-1]
         return Epoch(record["epoch"], record["step"], record["loss"], record["dev"], self._model_with(weights))
 
-    def _save(self) -> None:
+    def _agreed_scores(self, scorer: Scorer[SomeModel], model: SomeModel) -> list[float | None]:
+        """The first host's. Another's may differ in rounding, and it would then stop early at another epoch.
+
+        All hosts score even so, because on GPUs they share the work of compiling.
+        """
+        active, scores = self._progress.active(self._config), np.full(len(model.members), np.nan)
+        with together():
+            for group in in_groups_of(self._stepper.group_size, active):
+                scores[group] = scorer.score(model.subset(group))
+        return [None if math.isnan(score) else score for score in from_first_host(scores).tolist()]
+
+    def _save(self, model: SomeModel | None = None) -> None:
         if self._saver:
-            tree, finished = (self._stepper.state, self._best), self._progress.finished(self._config)
-            self._saver.save(tree, self._progress, self._model_with(self._best), finished)
+            model, finished = model or self._model_with(self._best), self._progress.finished(self._config)
+            self._saver.save(lambda: (self._stepper.state(), self._best), self._progress, model, finished)
         self._saved_at = time.monotonic()
 
     def _model_with(self, weights: ModelParams[Settings]) -> SomeModel:
@@ -106,24 +129,13 @@ class Training(Generic[SomeModel]):
 
     def _rehearse_scoring(self) -> None:
         """Compile the scoring beside the first epoch. With an encoder in the model, the spare pass would cost more."""
-        worthwhile = not self._config.train_encoder and not self._progress.finished(self._config)
+        active = self._progress.active(self._config)
+        worthwhile = active and not self._config.train_encoder
         if self._scorer and self._scorer.can_rehearse and worthwhile and can_compile_side_by_side():
-            self._scorer.score(self._model_with(self._best))
+            self._scorer.score(self._model_with(self._best).subset(in_groups_of(self._stepper.group_size, active)[0]))
 
     def _profiler(self) -> AbstractContextManager[object]:
         return jax.profiler.trace(str(self._out / "profile")) if self._out and self._config.profile else nullcontext()
-
-
-def _agreed_scores(scorer: Scorer[SomeModel], model: SomeModel) -> list[float | None]:
-    """The first host's. Another's may differ in rounding, and it would then stop early at another epoch.
-
-    All hosts score even so, because on GPUs they share the work of compiling.
-    """
-    if not model.usable:
-        return model.by_member([])
-    with together():
-        own = np.array(scorer.score(model), float)
-    return model.by_member(from_first_host(own).tolist())
 
 
 def _choose(members: np.ndarray, these: ModelParams[Settings], others: ModelParams[Settings]) -> ModelParams[Settings]:

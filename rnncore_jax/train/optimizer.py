@@ -1,44 +1,45 @@
 """The built-in optimiser, and what it takes to run and checkpoint any other."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 import jax
 import jax.numpy as jnp
 import optax
-from jaxtyping import Array
+from jaxtyping import Array, ArrayLike
 
-from rnncore_jax.errors import InputError
 from rnncore_jax.model.config import Settings
 from rnncore_jax.model.parts import Signature, fixed_values, signature
 from rnncore_jax.nn.arrays import Rate, Tree
 
+ADAM_SETTINGS = ("learning_rate", "encoder_learning_rate", "warmup", "weight_decay", "clip")
 
-def adam(config: Settings, learning_rate: Rate, total_steps: int) -> optax.GradientTransformation:
-    """Clipping, then Adam or AdamW. Checkpoints name Adam's state by its position in this chain."""
+
+def adam(config: Settings, rates: Mapping[str, Rate]) -> optax.GradientTransformation:
+    """Clipping, then Adam or AdamW, at one member's `rates`.
+
+    Checkpoints name Adam's state by its position in this chain.
+    """
 
     def at_its_rate(path: jax.tree_util.KeyPath, direction: Array) -> Array:
         pretrained = jax.tree_util.keystr(path).startswith(".embedding.encoder")
-        return -(config.encoder_learning_rate if pretrained else learning_rate) * direction
+        return -rates["encoder_learning_rate" if pretrained else "learning_rate"] * direction
 
-    schedule = _schedule(config, total_steps)
+    def share_of_the_rate(step: ArrayLike) -> Array:
+        warmup = jnp.asarray(rates["warmup"])
+        rising = step / jnp.maximum(warmup, 1)
+        if config.schedule == "constant":
+            return jnp.where(step < warmup, rising, 1)
+        done = jnp.minimum((step - warmup) / (rates["total_steps"] - warmup), 1)
+        return jnp.where(step < warmup, rising, (1 + jnp.cos(jnp.pi * done)) / 2)
+
+    is_scheduled = config.schedule != "constant" or config.warmup
     return optax.chain(
-        optax.clip_by_global_norm(config.clip),
+        optax.clip_by_global_norm(rates["clip"]),
         optax.scale_by_adam(),
-        optax.add_decayed_weights(config.weight_decay) if config.weight_decay else optax.identity(),
-        optax.identity() if schedule is None else optax.scale_by_schedule(schedule),
+        optax.add_decayed_weights(rates["weight_decay"]) if config.weight_decay else optax.identity(),
+        optax.scale_by_schedule(share_of_the_rate) if is_scheduled else optax.identity(),
         optax.stateless(lambda directions, _: jax.tree.map_with_path(at_its_rate, directions)),
     )
-
-
-def _schedule(config: Settings, total_steps: int) -> optax.Schedule | None:
-    """The share of the learning rate at each step."""
-    if config.schedule == "constant":
-        return optax.linear_schedule(0.0, 1.0, config.warmup) if config.warmup else None
-    if config.warmup >= total_steps:
-        raise InputError(
-            f"warmup is {config.warmup} steps, which leaves none of the run's {total_steps} for the cosine"
-        )
-    return optax.warmup_cosine_decay_schedule(0.0, 1.0, config.warmup, total_steps)
 
 
 def storable(optimizer: optax.GradientTransformation) -> optax.GradientTransformationExtraArgs:

@@ -9,19 +9,10 @@ from typing import Self, TypedDict, cast
 import numpy as np
 
 from rnncore_jax.model.config import Settings
-from rnncore_jax.model.members import Member
+from rnncore_jax.model.members import EpochRecord, Member
 
 _BLOW_UP = 1000  # A loss this many times the first step's counts as divergence, though it is finite.
 _log = logging.getLogger(__name__)
-
-
-class EpochRecord(TypedDict):
-    """A line of metrics.jsonl."""
-
-    epoch: int
-    step: int
-    loss: list[float | None]
-    dev: list[float | None] | None
 
 
 class _Saved(TypedDict):
@@ -52,8 +43,13 @@ class Progress:
         """The one under way, from 1."""
         return len(self.history) + 1
 
+    def active(self, config: Settings) -> list[int]:
+        """The members that train in this epoch. The others have dropped out, and cost nothing."""
+        training = [i for i, member in enumerate(self.members) if member.status == "training"]
+        return [i for i in training if self.epoch <= config.rate("epochs", i)]
+
     def finished(self, config: Settings) -> bool:
-        return len(self.history) >= config.epochs or all(member.status != "training" for member in self.members)
+        return not self.active(config)
 
     @property
     def has_model(self) -> bool:
@@ -63,32 +59,35 @@ class Progress:
         self.step += len(losses)
         self.losses += losses
 
-    def note_divergence(self, finite: Sequence[bool]) -> None:
+    def note_divergence(self, finite: Sequence[bool], config: Settings) -> None:
         """At the end of an epoch, given whose weights are still finite."""
-        for i, (member, loss) in enumerate(zip(self.members, np.mean(self.losses, axis=0))):
-            if member.status != "training":
-                continue
+        losses = np.mean(self.losses, axis=0)
+        for i in self.active(config):
+            member = self.members[i]
             if member.first_loss is None and math.isfinite(self.losses[0][i]):
                 member.first_loss = self.losses[0][i]
-            if not (finite[i] and loss <= _BLOW_UP * max(member.first_loss or 0, 1)):
+            if not (finite[i] and losses[i] <= _BLOW_UP * max(member.first_loss or 0, 1)):
                 member.diverge()
-                _log.warning("member %d diverged in epoch %d (loss %.3g) and is left out", i, self.epoch, loss)
+                _log.warning("member %d diverged in epoch %d (loss %.3g) and is left out", i, self.epoch, losses[i])
 
-    def close_epoch(self, scores: list[float | None] | None, patience: int) -> list[bool]:
-        """Record an epoch, and say which members are now at their best. Higher scores are better.
-
-        A member whose patience has run out is never looked at again, just as if it had trained alone.
-        """
+    def close_epoch(self, scores: list[float | None] | None, config: Settings) -> list[bool]:
+        """Record an epoch, and say which members are now at their best. Higher scores are better."""
         epoch = self.epoch
-        for i, member in enumerate(self.members):
-            if member.status != "training":
-                continue
-            score = None if scores is None else scores[i]
+        for i in self.active(config):
+            member, score = self.members[i], None if scores is None else scores[i]
             if score is None or member.score is None or score > member.score:
                 member.epoch, member.score = epoch, score
-            elif epoch - member.epoch >= patience:
+            elif epoch - member.epoch >= config.rate("patience", i):
                 member.status = "stopped"
+        if config.halving and epoch % config.halving == 0:
+            self._drop_the_worse_half(self.active(config))
         loss = [value if math.isfinite(value) else None for value in np.mean(self.losses, axis=0).tolist()]
         self.history.append(EpochRecord(epoch=epoch, step=self.step, loss=loss, dev=scores))
         self.losses = []
         return [member.epoch == epoch for member in self.members]
+
+    def _drop_the_worse_half(self, active: Sequence[int]) -> None:
+        """By each member's best score so far."""
+        ranked = sorted((self.members[i] for i in active), key=lambda member: member.score or 0, reverse=True)
+        for member in ranked[math.ceil(len(ranked) / 2) :]:
+            member.status = "lost"

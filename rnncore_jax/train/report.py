@@ -8,25 +8,37 @@ import numpy as np
 from rich.console import Console
 from rich.progress import track
 
-from rnncore_jax.errors import require
+from rnncore_jax.errors import InputError, require
 from rnncore_jax.model.config import Settings
+from rnncore_jax.model.ensemble import AnyModel
 from rnncore_jax.model.locations import Location
+from rnncore_jax.model.members import EpochRecord
 from rnncore_jax.model.storage import write_bytes
+from rnncore_jax.plots import as_png, plot_sweep
 from rnncore_jax.text.display import table
 from rnncore_jax.train.devices import describe_devices
+from rnncore_jax.train.groups import usual_group_size
 from rnncore_jax.train.hosts import is_first_host
-from rnncore_jax.train.progress import EpochRecord, Progress
+from rnncore_jax.train.progress import Progress
 
 Item = TypeVar("Item")
 
 
 def announce_devices(config: Settings) -> None:
-    _console(config).print(f"training on {describe_devices(config.members)}", markup=False, soft_wrap=True)
+    devices = describe_devices(usual_group_size(config))
+    _console(config.quiet).print(f"training on {devices}", markup=False, soft_wrap=True)
+
+
+def counted(items: Iterable[Item], total: int, label: str, quiet: bool) -> Iterable[Item]:
+    """With a progress bar, in a terminal."""
+    console = _console(quiet)
+    hidden = console.quiet or not console.is_terminal
+    return track(items, label, total, console=console, transient=True, disable=hidden)
 
 
 class Report:
     def __init__(self, config: Settings, out: Location | None, metric: str) -> None:
-        self._console = _console(config)
+        self._console = _console(config.quiet)
         self._out, self._metric = out if is_first_host() else None, metric
         self._tensorboard = require("tensorboard.summary", "tensorboard") if config.tensorboard else None
 
@@ -41,19 +53,21 @@ class Report:
         self.say(f"stopped at step {progress.step}" + ("; the same command resumes" if self._out else ""))
 
     def track(self, steps: Sequence[Item], epoch: int) -> Iterable[Item]:
-        hidden = self._console.quiet or not self._console.is_terminal
-        return track(steps, f"epoch {epoch}", console=self._console, transient=True, disable=hidden)
+        return counted(steps, len(steps), f"epoch {epoch}", self._console.quiet)
 
     def epoch(self, history: list[EpochRecord], seconds: float) -> None:
         record = history[-1]
         dev = f"  dev {self._metric} {_mean(record['dev']):.4f}" if record["dev"] else ""
-        self.say(f"epoch {record['epoch']:>3}  loss {_mean(record['loss']):.4f}{dev}  {seconds:.1f} s")
+        active, members = sum(loss is not None for loss in record["loss"]), len(record["loss"])
+        left = f"  {active} of {members} members" if active < members else ""
+        self.say(f"epoch {record['epoch']:>3}  loss {_mean(record['loss']):.4f}{dev}  {seconds:.1f} s{left}")
         self.metrics(history)
         if self._out and self._tensorboard:
             writer = self._tensorboard.Writer(str(self._out / "tensorboard"))
             for name, values in (("loss", record["loss"]), ("dev", record["dev"] or [])):
                 for member, value in enumerate(values):
-                    writer.add_scalar(f"{name}/member_{member}", np.nan if value is None else value, record["epoch"])
+                    if value is not None:
+                        writer.add_scalar(f"{name}/member_{member}", value, record["epoch"])
             writer.close()
 
     def metrics(self, history: list[EpochRecord]) -> None:
@@ -61,18 +75,35 @@ class Report:
         if self._out:
             write_bytes(self._out / "metrics.jsonl", "".join(f"{json.dumps(record)}\n" for record in history).encode())
 
-    def members(self, progress: Progress) -> None:
-        header = ["member", "seed", "learning rate", "l2", "dropout", "kept epoch", f"dev {self._metric}"]
+    def members(self, model: AnyModel) -> None:
+        """A table, and for a sweep with dev scores a plot."""
+        usual = ["learning_rate", "l2", "dropout"]
+        names = usual + [name for name in model.config.swept if name not in usual]
+        header = ["member", "seed", *(name.replace("_", " ") for name in names), "kept epoch", f"dev {self._metric}"]
         rows = []
-        for i, one in enumerate(progress.members):
+        for i, one in enumerate(model.members):
+            values = [f"{one.setting(name, model.config.rate(name, i)):g}" for name in names]
+            values[0] = "own" if one.learning_rate is None else values[0]
             score = "diverged" if one.diverged else "-" if one.score is None else f"{one.score:.4f}"
-            rate = "own" if one.learning_rate is None else f"{one.learning_rate:g}"
-            rows.append([i, one.seed, rate, f"{one.l2:g}", f"{one.dropout:g}", one.epoch, score])
+            rows.append([i, one.seed, *values, one.epoch, score + " (lost)" * (one.status == "lost")])
         self.say(table(header, rows))
+        if model.config.calibrate:
+            self.say(f"calibrated on dev: {model.calibration}")
+        if self._out and model.config.swept and model.members[model.usable[0]].score is not None:
+            self._plot(model, self._out / "sweep.png")
+
+    def _plot(self, model: AnyModel, path: Location) -> None:
+        try:
+            picture = plot_sweep(model)
+        except InputError as error:  # The run is done, so a missing extra must not fail it.
+            self.say(f"no plot of the sweep: {error}")
+            return
+        write_bytes(path, as_png(picture))
+        self.say(f"the sweep is plotted in {path}")
 
 
-def _console(config: Settings) -> Console:
-    return Console(stderr=True, quiet=config.quiet or not is_first_host(), highlight=False)
+def _console(quiet: bool) -> Console:
+    return Console(stderr=True, quiet=quiet or not is_first_host(), highlight=False)
 
 
 def _mean(by_member: Sequence[float | None]) -> float:

@@ -23,6 +23,7 @@ from rnncore_jax.train.settling import Config, Setup
 
 # What a run had in effect if it began before these existed.
 _BEFORE_THEY_EXISTED: dict[str, object] = {"schedule": "constant", "warmup": 0, "weight_decay": 0.0}
+_BEFORE_THEY_EXISTED |= {"halving": 0, "max_words": 0, "resample": "none", "calibrate": False}
 _BEFORE_THEY_EXISTED |= dict.fromkeys(["hop", "own loss", "own metric", "own optimizer"])
 _IF_MISREAD = ". If the files are the same, version 0.1 misread them: give this folder as init_from"
 
@@ -41,7 +42,7 @@ def identify(
     settings = {"model": kind, **config.as_json("model", "input", "training", "data"), **hooks}
     settings["precision"] = config.precision
     del settings["vectors"], settings["encoder"], settings["vocabulary_size"]  # Fingerprints stand for these.
-    if config.schedule == "constant":  # Then a finished run may be given more epochs.
+    if config.schedule == "constant" and "epochs" not in config.swept:  # Then a finished run may be given more epochs.
         del settings["epochs"]
     inputs = {name: digest(parts) for name, parts in data.items()}
     inputs["pretrained vectors"] = pretrained_digest(featurizer)
@@ -120,7 +121,8 @@ def _saved_run(folder: Location) -> Identity | None:
 
 def _differences(old: Identity, new: Identity) -> list[str]:
     """Only what the old run is known to have had is compared, so that a later release does not strand it."""
-    differences = [f"other {name}" for name, value in old["inputs"].items() if new["inputs"].get(name) != value]
+    inputs = {"example weights": None} | old["inputs"]
+    differences = [f"other {name}" for name, value in inputs.items() if new["inputs"].get(name) != value]
     for name, was in (_BEFORE_THEY_EXISTED | old["settings"]).items():
         if not same_setting(was, now := new["settings"].get(name)):
             was, now = _describe(was), _describe(now)

@@ -1,5 +1,6 @@
 """What a run keeps in its folder: checkpoints to resume from, and the best model so far."""
 
+from collections.abc import Callable
 from functools import cached_property
 from typing import TypeVar
 
@@ -35,7 +36,7 @@ class Saver:
                 )
             return None
         progress = Progress.from_json(saved[1])
-        if max(len(progress.history), self._untrained.config.epochs) < self._epoch_of_model:
+        if max(len(progress.history), self._untrained.config.most_epochs) < self._epoch_of_model:
             raise InputError(
                 f"{self._folder}: its model is of epoch {self._epoch_of_model}, later than its checkpoints; "
                 "raise epochs to at least that, or choose another folder"
@@ -43,9 +44,9 @@ class Saver:
         self._saved_step = progress.step
         return saved[0], progress
 
-    def save(self, tree: Tree, progress: Progress, best: AnyModel, finished: bool) -> None:
+    def save(self, tree: Callable[[], Tree], progress: Progress, best: AnyModel, finished: bool) -> None:
         if progress.step > self._saved_step:
-            checkpoint.save(self._checkpoints, progress.step, tree, progress.as_json(), self._run)
+            checkpoint.save(self._checkpoints, progress.step, tree(), progress.as_json(), self._run)
             self._saved_step = progress.step
         caught_up = finished or len(progress.history) >= self._epoch_of_model
         with together():

@@ -14,17 +14,18 @@ import numpy as np
 
 from rnncore_jax.data.featurizer import Featurizer, as_matrix
 from rnncore_jax.errors import InputError
-from rnncore_jax.model.config import ARCHITECTURE, SWEEPS, Settings
+from rnncore_jax.model.config import ARCHITECTURE, Settings
 from rnncore_jax.model.ensemble import AnyModel, is_first_release
 from rnncore_jax.model.locations import Folder
 from rnncore_jax.model.params import ModelParams
 from rnncore_jax.model.parts import Part
 from rnncore_jax.model.weights import with_words
 from rnncore_jax.text.vocabulary import Vocabulary
+from rnncore_jax.train.sweeps import expand_sweep
 
 Config = TypeVar("Config", bound=Settings)
 _COUNTED = {"vocabulary_size", "vector_size", "own_vectors"}
-_ONLY_FOR_FIT = {"loss", "optimizer", "metric", "callback"}  # A loss that is a name is a setting.
+_ONLY_FOR_FIT = {"loss", "optimizer", "metric", "callback", "example_weights"}  # A loss that is a name is a setting.
 _log = logging.getLogger(__name__)
 
 
@@ -62,7 +63,7 @@ def settle(
     first_release = resumed is not None and is_first_release(resumed)
     if first_release:
         given = _as_first_release_read(given, kind.config_type)
-    given = {"buckets": _usual_buckets(resumed), **given}
+    given = {"buckets": _usual_buckets(resumed), **expand_sweep(kind.config_type, given)}
     if init_from is None:
         start, config = None, kind.config_type.preset(preset, **{**implied, **given})
     else:
@@ -84,11 +85,12 @@ def as_request(config: Config) -> Request[Config]:
 def featurize(request: Request[Config], words: Sequence[Sequence[str]], **learned: object) -> Setup[Config]:
     """Number the corpus's words, and complete the config with their count and whatever else was `learned` from it."""
     config, given, start, _ = request
+    vocabulary = Vocabulary.of(words, config.max_words or None)
     if start is None:
-        params, featurizer = None, Featurizer.build(words, config.origin)
+        params, featurizer = None, Featurizer(vocabulary, config.origin.load())
         learned = {"own_vectors": False, "vector_size": featurizer.width, **learned}
     else:
-        all_words = start.featurizer.vocabulary.words + Vocabulary.of(words).words[1:]
+        all_words = start.featurizer.vocabulary.words + vocabulary.words[1:]
         params, featurizer = with_words(start.params.weights(), start.featurizer, all_words)
     config = config.replace(vocabulary_size=len(featurizer.vocabulary.words), **learned)
     for name, value in config.group("data").items():
@@ -166,7 +168,7 @@ def _continued(start: AnyModel, preset: str, given: Mapping[str, object]) -> Set
 
 def _as_first_release_read(given: Mapping[str, object], kind: type[Settings]) -> Mapping[str, object]:
     overridden = given.keys() & kind().group("data").keys()
-    if given.get("members") == 1 and any(np.asarray(given.get(name)).size > 1 for name in SWEEPS):
+    if given.get("members") == 1 and any(np.asarray(given.get(name)).size > 1 for name in kind.sweepable()):
         overridden.add("members")
     for name in sorted(overridden):
         _log.warning("this run began in a release that ignored %s, and goes on without it", name)

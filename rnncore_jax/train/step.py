@@ -1,6 +1,6 @@
 """The training state and the step. Every array has a leading member axis, and the whole step is mapped over it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 import jax
@@ -10,13 +10,14 @@ from flax import struct
 from jaxtyping import Array, Float, Int, UInt32
 
 from rnncore_jax.errors import InputError
-from rnncore_jax.model.config import SWEEPS, Settings
-from rnncore_jax.model.params import ModelParams
+from rnncore_jax.model.config import Settings
+from rnncore_jax.model.fields import PerMember, WholePerMember
+from rnncore_jax.model.params import LOSS_RATES, ModelParams
 from rnncore_jax.model.weights import member_keys
-from rnncore_jax.nn.arrays import Rate
+from rnncore_jax.nn.arrays import AnyArray, Rate
 from rnncore_jax.nn.shards import Sharded
 from rnncore_jax.nn.trees import over_members
-from rnncore_jax.train.optimizer import adam, descend, storable
+from rnncore_jax.train.optimizer import ADAM_SETTINGS, adam, descend, storable
 
 Loss = Callable[..., Float[Array, ""]]  # Of (params, batch, key).
 
@@ -27,10 +28,19 @@ class Recipe(NamedTuple):
     config: Settings
     loss: Loss
     own_optimizer: optax.GradientTransformation | None = None
-    total_steps: int = 0  # Of the run, for a cosine schedule.
+    total_steps: WholePerMember = 0  # Of the run, for a cosine schedule.
 
-    def optimizer(self, learning_rate: Rate) -> optax.GradientTransformation:
-        return self.own_optimizer or adam(self.config, learning_rate, self.total_steps)
+    @property
+    def rates(self) -> dict[str, PerMember]:
+        """The numbers that a step reads. Those that all members share are compiled into it."""
+        names = (*ADAM_SETTINGS, *LOSS_RATES, "average")
+        return {name: getattr(self.config, name) for name in names} | {"total_steps": self.total_steps}
+
+    def for_member(self, own: Mapping[str, Rate]) -> dict[str, Rate]:
+        return {name: own[name] if isinstance(value, tuple) else value for name, value in self.rates.items()}
+
+    def optimizer(self, rates: Mapping[str, Rate]) -> optax.GradientTransformation:
+        return self.own_optimizer or adam(self.config, rates)
 
 
 class State(struct.PyTreeNode):
@@ -40,6 +50,7 @@ class State(struct.PyTreeNode):
     rates: dict[str, Float[Array, "members"]]  # The settings that differ between members.
     key: UInt32[Array, "members 2"]
     step: Int[Array, "members"]
+    example_weights: Float[AnyArray, "members examples"] | None = None
 
     @property
     def weights(self) -> ModelParams[Settings]:
@@ -47,16 +58,24 @@ class State(struct.PyTreeNode):
         return self.params if self.average is None else self.average
 
 
-def init_state(recipe: Recipe, members: ModelParams[Settings]) -> State:
-    """Member i gets the key and the rates that a lone run with `seed + i` would have."""
+def init_state(
+    recipe: Recipe, members: ModelParams[Settings], example_weights: Float[AnyArray, "members examples"] | None = None
+) -> State:
+    """Each member gets the key and the rates that a lone run with its seed would have."""
     config, params = recipe.config, members.weights()
+    rates = {name: jnp.array(values, float) for name, values in recipe.rates.items() if isinstance(values, tuple)}
+
+    def optimizer_state(params: ModelParams[Settings], own: Mapping[str, Rate]) -> optax.OptState:
+        return storable(recipe.optimizer(recipe.for_member(own))).init(params)
+
     return State(
         params=params,
-        optimizer=jax.vmap(storable(recipe.optimizer(0.0)).init)(params),
+        optimizer=jax.vmap(optimizer_state)(params, rates),
         average=jax.tree.map(jnp.copy, params) if config.average else None,
-        rates={name: jnp.array(getattr(config, name)) for name in SWEEPS if isinstance(getattr(config, name), tuple)},
+        rates=rates,
         key=jax.random.key_data(member_keys(config)),
         step=jnp.zeros(config.members, jnp.int32),
+        example_weights=example_weights,
     )
 
 
@@ -65,19 +84,20 @@ def train_step(recipe: Recipe, state: State, batch: Sharded) -> tuple[State, Flo
     config = recipe.config
 
     def member(state: State) -> tuple[State, Array]:
-        rates: dict[str, Rate] = {name: state.rates.get(name, config.rate(name)) for name in SWEEPS}
-        step = state.step + 1
+        rates, step = recipe.for_member(state.rates), state.step + 1
         key = jax.random.fold_in(jax.random.wrap_key_data(state.key), step)
+        own_batch = batch
+        if state.example_weights is not None:
+            own_batch = batch.weighted(jnp.where(batch.examples >= 0, state.example_weights[batch.examples], 0))
 
         def objective(params: ModelParams[Settings]) -> Array:
             """The penalty is added here, and hidden from the loss, so that any loss gets it exactly once."""
-            shown = params.replace(config=config.replace(l2=0.0))
-            shown = shown.with_rates(dropout=rates["dropout"]) if "dropout" in state.rates else shown
-            return _scalar(recipe.loss(shown, batch, key)) + params.penalty(rates["l2"])
+            swept = {name: rates[name] for name in ("dropout", "word_dropout") if name in state.rates}
+            shown = params.replace(config=config.replace(l2=0.0)).with_rates(**swept)
+            return _scalar(recipe.loss(shown, own_batch, key)) + params.penalty(rates["l2"])
 
-        optimizer = recipe.optimizer(rates["learning_rate"])
-        params, optimizer_state, value = descend(optimizer, objective, state.params, state.optimizer)
-        decay = jnp.minimum(config.average, step / (step + 9))  # Forgets the initial weights quickly.
+        params, optimizer_state, value = descend(recipe.optimizer(rates), objective, state.params, state.optimizer)
+        decay = jnp.minimum(rates["average"], step / (step + 9))  # Forgets the initial weights quickly.
         average = state.average and optax.incremental_update(params, state.average, 1 - decay)
         return state.replace(params=params, optimizer=optimizer_state, average=average, step=step), value
 

@@ -1,68 +1,134 @@
-"""Feeding batches to the compiled step, one program per batch shape."""
+"""Feeding batches to the compiled step: one program per batch shape, and one call of it per group of members."""
 
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import TypeVar
 
 import jax
 import numpy as np
+from jax.errors import JaxRuntimeError
 from jax.stages import Compiled
 
-from rnncore_jax.data.epochs import Epochs, Group
-from rnncore_jax.model.capacity import check_fits
+from rnncore_jax.model.capacity import check_fits, device_memory
+from rnncore_jax.model.config import Settings
+from rnncore_jax.model.params import ModelParams
 from rnncore_jax.nn.shards import Sharded
+from rnncore_jax.nn.trees import select
 from rnncore_jax.runtime import can_compile_side_by_side
-from rnncore_jax.train.devices import make_mesh, shard_batch, shard_state, sharded_step
+from rnncore_jax.train.devices import make_mesh, shard_batch, shard_state, sharded_step, to_host
+from rnncore_jax.train.groups import halved, in_groups_of, shrunk, usual_group_size
 from rnncore_jax.train.hosts import on_any_host
 from rnncore_jax.train.step import Recipe, State
 
+Part = TypeVar("Part")
+Shapes = tuple[tuple[int, ...], ...]
 _AHEAD = 4  # Steps queued on the device. Enough that it never idles; few enough that a signal is answered promptly.
 _POLL = 20  # Steps between the hosts' checks on whether one of them was told to stop.
 
 
 class Stepper:
-    """Holds the training state on the devices, and moves it on."""
+    """Moves the training state on. Members that train are on the devices, in groups, and the rest wait on the host."""
 
-    def __init__(self, recipe: Recipe, state: State, epochs: Epochs[Sharded]) -> None:
-        self._mesh, self._epochs = make_mesh(recipe.config.members), epochs
+    def __init__(self, recipe: Recipe, state: State, devices: Sequence[jax.Device] | None = None) -> None:
+        self._config, self.group_size = recipe.config, usual_group_size(recipe.config, devices)
+        self._mesh = make_mesh(self.group_size, devices)
         self._step = sharded_step(recipe, self._mesh)
-        self._programs: dict[tuple[tuple[int, ...], ...], Compiled] = {}
-        self.state = shard_state(state, self._mesh)
+        self._programs: dict[Shapes, Compiled] = {}
+        self._waiting = {member: select(state, member) for member in range(recipe.config.members)}
+        self._groups: list[list[int]] = []
+        self._states: list[State] = []  # Of each group.
 
-    def compile(self, plan: Sequence[Group]) -> None:
-        """XLA compiles a program mostly on one core, so where it can, it compiles the buckets' side by side."""
-        if self._programs:
+    @property
+    def shards(self) -> int:
+        """That each batch must have."""
+        return self._mesh.shape["batch"]
+
+    def prepare(self, active: Sequence[int], samples: Iterable[Sharded]) -> None:
+        """Put these members on the devices, in groups that fit, and compile the step for a batch of each shape."""
+        ways = self._mesh.shape["members"]
+        self._regroup(shrunk(self.group_size, len(active), ways), active)
+        batches = [] if self._programs else [shard_batch(batch, self._mesh) for batch in samples]
+        while not self._programs:
+            can_shrink = self.group_size > ways and not self._config.group_size
+            try:
+                self._compile(batches)
+            except JaxRuntimeError as error:  # An accelerator's compiler refuses what cannot fit.
+                if not (can_shrink and "RESOURCE_EXHAUSTED" in str(error)):
+                    raise
+            if can_shrink and on_any_host(not self._programs or self._memory() > device_memory()[1]):
+                self._regroup(halved(self.group_size, ways), active)
+        check_fits("a training step", self._memory(), "batch_size, group_size, members or hidden")
+
+    def run(self, batches: Iterable[Sharded], interrupted: Callable[[], bool]) -> list[list[float]]:
+        """Take a step on each batch, until any host is interrupted. Returns every member's loss at each, or NaN."""
+        losses: list[list[jax.Array]] = []
+        in_pairs = len(self._groups) > 1 and self._mesh.size == 1 and jax.default_backend() == "cpu"
+        with ThreadPoolExecutor(2) as pair:  # One small step cannot keep two cores busy.
+            for batch in batches:
+                batch = shard_batch(batch, self._mesh)
+                step = partial(self._step_group, self._program(batch), batch, wait=in_pairs)
+                losses.append(list((pair.map if in_pairs else map)(step, range(len(self._groups)))))
+                if len(losses) > _AHEAD:
+                    jax.block_until_ready(losses[-1 - _AHEAD])
+                if (jax.process_count() == 1 or len(losses) % _POLL == 0) and on_any_host(interrupted()):
+                    break
+        by_member = np.full((len(losses), self._config.members), np.nan)
+        for row, by_group in zip(by_member, losses):
+            row[np.ravel(self._groups)] = np.concatenate(by_group)
+        return by_member.tolist()
+
+    def _step_group(self, program: Compiled, batch: Sharded, group: int, wait: bool) -> jax.Array:
+        self._states[group], loss = program(self._states[group], batch)
+        return loss.block_until_ready() if wait else loss
+
+    def _program(self, batch: Sharded) -> Compiled:
+        if (shapes := _shapes(batch)) not in self._programs:  # It outgrew its bucket's usual sizes.
+            self._programs[shapes] = self._step.lower(self._states[0], batch).compile()
+        return self._programs[shapes]
+
+    def state(self) -> State:
+        """Of all members, on the host."""
+        return self._gather(lambda state: state)
+
+    def weights(self) -> ModelParams[Settings]:
+        return self._gather(lambda state: state.weights)
+
+    def _gather(self, part: Callable[[State], Part]) -> Part:
+        by_member = {member: part(state) for member, state in self._waiting.items()}
+        for group, state in zip(self._groups, self._states):
+            on_host = to_host(part(state))
+            by_member |= {member: jax.tree.map(lambda x, row=row: x[row], on_host) for row, member in enumerate(group)}
+        return jax.tree.map(lambda *rows: np.stack(rows), *(by_member[member] for member in sorted(by_member)))
+
+    def _regroup(self, size: int, active: Sequence[int]) -> None:
+        groups = in_groups_of(size, active)
+        if groups == self._groups:
             return
-        batches = [self._batch(group) for group in {group.bucket: group for group in plan}.values()]
-        lowered = (self._step.lower(self.state, batch) for batch in batches)
+        if size != self.group_size:
+            self.group_size, self._programs = size, {}
+        while self._groups:
+            group, state = self._groups.pop(), to_host(self._states.pop())
+            self._waiting |= {member: select(state, row) for row, member in enumerate(group)}
+        for group in groups:
+            states = {member: self._waiting.pop(member) for member in set(group)}
+            together = jax.tree.map(lambda *rows: np.stack(rows), *(states[member] for member in group))
+            self._states.append(shard_state(together, self._mesh))
+        self._groups = groups
+
+    def _compile(self, batches: Sequence[Sharded]) -> None:
+        """XLA compiles a program mostly on one core, so where it can, it compiles the buckets' side by side."""
+        lowered = (self._step.lower(self._states[0], batch) for batch in batches)
         with ThreadPoolExecutor() as pool:
             each = pool.map if can_compile_side_by_side() else map
             self._programs = dict(zip(map(_shapes, batches), each(lambda program: program.compile(), lowered)))
-        check_fits("a training step", max(map(_memory, self._programs.values())), "batch_size, members or hidden")
 
-    def run(self, groups: Iterable[Group], interrupted: Callable[[], bool]) -> list[list[float]]:
-        """Take a step on each group, until any host is interrupted. Returns every member's loss at each step."""
-        losses = []
-        for group in groups:
-            batch = self._batch(group)
-            if (shapes := _shapes(batch)) not in self._programs:  # A shard that outgrew its bucket's usual sizes.
-                self._programs[shapes] = self._step.lower(self.state, batch).compile()
-            self.state, loss = self._programs[shapes](self.state, batch)
-            losses.append(loss)
-            if len(losses) > _AHEAD:
-                losses[-1 - _AHEAD].block_until_ready()
-            if (jax.process_count() == 1 or len(losses) % _POLL == 0) and on_any_host(interrupted()):
-                break
-        return [np.asarray(loss).tolist() for loss in losses]
-
-    def _batch(self, group: Group) -> Sharded:
-        return shard_batch(self._epochs.batch(group, shards=self._mesh.shape["batch"]), self._mesh)
+    def _memory(self) -> int:
+        """Bytes on each device: the largest step, whose new state replaces the old, and the other groups' states."""
+        uses = [program.memory_analysis() for program in self._programs.values()]
+        step = max(getattr(use, "argument_size_in_bytes", 0) + getattr(use, "temp_size_in_bytes", 0) for use in uses)
+        return step + sum(leaf.nbytes for leaf in jax.tree.leaves(self._states[1:])) // self._mesh.shape["members"]
 
 
-def _memory(program: Compiled) -> int:
-    """In bytes, on each device. The new state takes the place of the old."""
-    use = program.memory_analysis()
-    return sum(getattr(use, name, 0) for name in ("argument_size_in_bytes", "temp_size_in_bytes"))
-
-
-def _shapes(batch: Sharded) -> tuple[tuple[int, ...], ...]:
+def _shapes(batch: Sharded) -> Shapes:
     return tuple(leaf.shape for leaf in jax.tree.leaves(batch))

@@ -10,10 +10,11 @@ from amrnn_jax.corpus import encode_corpus
 from amrnn_jax.evidence import FEATURES
 from amrnn_jax.prediction import predict
 from rnncore_jax.data.featurizer import Featurizer
+from rnncore_jax.text.vocabulary import Vocabulary
 from tests import oracles
 from tests.support import QUESTIONS, assert_close, case
 
-FEATURIZER = Featurizer.build(list(dict.fromkeys(text for one in QUESTIONS for text in one.texts())))
+FEATURIZER = Featurizer(Vocabulary.of(dict.fromkeys(text for one in QUESTIONS for text in one.texts())))
 
 
 @pytest.mark.parametrize(("attention", "hops"), [("word", 0), ("word", 3), ("sentence", 2)])

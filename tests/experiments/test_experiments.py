@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import amrnn_jax as amrnn
-from experiments import choi, corpora, harness, toefl_controls
+from experiments import choi, corpora, harness, toefl_controls, wikipedia
 from rnncore_jax.errors import InputError
 from segbot_jax import metrics
 from tests.support import python
@@ -65,7 +65,20 @@ def test_a_bad_download_says_where_to_put_the_files(server):
 
 def test_the_pinned_hashes_are_those_of_the_corpora(data):
     for name, source in corpora.SOURCES.items():
-        assert corpora.content_hash(data / name, source.used) == source.sha256, name
+        if name != "wikispeedia" or (data / name).is_dir():  # Only the bundled model needs it.
+            assert corpora.content_hash(data / name, source.used) == source.sha256, name
+
+
+def test_only_prose_is_taken_from_an_article(tmp_path):
+    prose = "   A zebra is striped,\n   and it runs."
+    others = [
+        "Zebra",
+        "   Kingdom:   Animalia\n   Class:     Mammalia.",
+        "   A herd\n   Enlarge",
+        "     * one\n     * two.",
+    ]
+    (tmp_path / "a.txt").write_text("\n\n".join([*others, prose, "   Retrieved from\n   a site.", prose]))
+    assert list(wikipedia.paragraphs(tmp_path / "a.txt")) == ["A zebra is striped, and it runs."]
 
 
 def test_an_experiment_computes_each_row_once(tmp_path, capsys):

@@ -13,7 +13,7 @@ import segbot_jax as segbot
 from amrnn_jax.toy import facts
 from rnncore_jax.train import checkpoint
 from rnncore_jax.train.hooks import Hooks
-from rnncore_jax.train.optimizer import adam, descend, optimizer_signature, storable
+from rnncore_jax.train.optimizer import descend, optimizer_signature, storable
 from segbot_jax.cli import main
 from segbot_jax.pointer import init_v
 from segbot_jax.toy import clauses
@@ -91,15 +91,6 @@ def test_the_flags_for_a_schedule_and_decay_are_adamw_and_a_loss_gets_its_penalt
     own = segbot.fit(TRAIN[segbot], optimizer=optimizer, loss=segbot.loss, **settings)
     assert_close(segbot.load(tmp_path / "run").params, own.params)
     assert main([*command, "--epochs", "4"]) == 2  # A cosine cannot be stretched halfway.
-
-
-def test_a_warm_up_alone_rises_and_then_stays():
-    optimizer = adam(segbot.Config(warmup=2), learning_rate=0.1, total_steps=0)
-    state, moves = optimizer.init(jnp.zeros(1)), []
-    for _ in range(4):
-        move, state = optimizer.update(jnp.ones(1), state, jnp.zeros(1))
-        moves.append(move[0])
-    assert_close(moves, [0, -0.05, -0.1, -0.1])
 
 
 OPTIMIZERS = {

@@ -55,7 +55,7 @@ def test_each_member_keeps_its_own_best_epoch_and_stops_alone():
     for scores in ([0.5, 0.1], [0.4, 0.2], [0.4, 0.3], [0.9, 0.3], [0.9, 0.2]):
         assert not progress.finished(config)
         progress.losses = [[1.0, 1.0]]
-        improved.append(progress.close_epoch(scores, config.patience))
+        improved.append(progress.close_epoch(scores, config))
     assert improved == [[True, True], [False, True], [False, True], [False, False], [False, False]]
     assert progress.finished(config)
 
@@ -167,6 +167,21 @@ def test_init_from_starts_every_member_from_the_model_and_adds_new_words(reader)
         ({"pointer": len}, "one of tanh, selu, hazard, or a Pointer"),
         ({"init_from": 3}, "init_from must be a Segmenter or its folder"),
         ({"tensorboard": True}, "need an out folder"),
+        ({"hidden": [4, 8]}, "hidden takes one value"),
+        ({"halving": 2}, "halving needs dev"),
+        ({"calibrate": True}, "calibrate needs dev"),
+        ({"sweep": "all", "clip": [1, 2]}, "sweep must be one of grid, random"),
+        ({"sweep": "grid"}, "needs several values"),
+        ({"sweep": "grid", "clip": [1, 2], "l2": [0, 1], "members": 2}, "4 values for 2 members"),
+        ({"sweep": "grid", "clip": list(range(1, 99)), "l2": list(range(99))}, "members must be below 4096"),
+        ({"sweep": "random", "clip": [1, 2]}, "needs members"),
+        ({"sweep": "random", "clip": [1, 2, 3], "members": 3}, "clip takes its least and its greatest"),
+        ({"example_weights": [1, 2]}, "a number for each of the 40 examples"),
+        ({"example_weights": [[1] * 40, [1]]}, "differ in length"),
+        ({"example_weights": ["1"] * 40}, "a number for each"),
+        ({"example_weights": [-1] * 40}, "at least 0"),
+        ({"example_weights": [[1] * 40, [0] * 40]}, "leaves member 1 with no examples"),
+        ({"example_weights": [[1] * 40] * 2, "members": 3}, "2 rows for 3 members"),
     ],
 )
 def test_impossible_settings(settings, message):

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import segbot_jax as segbot
-from rnncore_jax.model.statistics import spread
+from rnncore_jax.model.statistics import Outcome
 from segbot_jax import metrics
 from segbot_jax.toy import clauses
 from segbot_jax.windows import Cut
@@ -24,8 +24,11 @@ def test_pk_and_window_diff_equal_segevals(gold, data):
 def test_scores_by_hand():
     document = segbot.Document("", list("abcdefgh"), starts=[0, 2, 4, 6], sentences=[0, 4])
     cuts = [Cut(2, 0.95, 0), Cut(4, 0.95, 0), Cut(5, 0.55, 0), Cut(7, 0.55, 0), Cut(8, 0.95, 0)]
-    scores = segbot.score([document], metrics.starts_of([cuts]))
-    scores |= {"calibration_error": metrics.calibration([document], [cuts]), "members": spread([1, None, 2 / 3])}
+    ours, gold = (
+        metrics.Segmentation.of(document, own, greedy=True, by_sentence=True)
+        for own in (cuts, [Cut(stop, 1, 0) for stop in (2, 4, 6, 8)])
+    )
+    scores = metrics.summarize([document], [Outcome(ours, alone=[gold, None, ours])])
     expected = {
         "precision": 3 / 5,
         "recall": 3 / 4,

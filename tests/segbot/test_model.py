@@ -12,6 +12,7 @@ from rnncore_jax.data.featurizer import Featurizer
 from rnncore_jax.data.packing import first_slots, pack
 from rnncore_jax.data.table import Table
 from rnncore_jax.nn.trees import select
+from rnncore_jax.text.vocabulary import Vocabulary
 from segbot_jax import candidates
 from segbot_jax.batching import Example, Examples, cut_into_examples
 from segbot_jax.corpus import encode_corpus
@@ -105,7 +106,7 @@ def test_pytorch_preset_reproduces_the_authors_model(data, tmp_path):
 
 def test_padding_and_empty_rows_change_neither_loss_nor_gradient():
     params, _ = case(segbot, "pytorch", normalize_inputs=True, pointer="hazard")
-    corpus = encode_corpus(DOCUMENTS, Featurizer.build([one.units for one in DOCUMENTS]), params.config)
+    corpus = encode_corpus(DOCUMENTS, Featurizer(Vocabulary.of([one.units for one in DOCUMENTS])), params.config)
     examples, gradient = (
         Examples(corpus.table, cut_into_examples(corpus, 128)),
         jax.jit(jax.value_and_grad(segbot.loss)),

@@ -1,0 +1,117 @@
+"""The likeliest segmentations of a document, by a beam search that keeps the best histories into every unit."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from rnncore_jax.errors import InputError
+from rnncore_jax.runtime import compiled
+from rnncore_jax.text.shapes import round_up
+from segbot_jax.candidates import Candidates
+from segbot_jax.corpus import Corpus
+from segbot_jax.decoding import Decoder, States
+from segbot_jax.model import Params
+from segbot_jax.windows import Cut, batches
+
+MOST = 1024  # Segmentations that may be asked for.
+_LEAST_HISTORIES = 64
+# A history that has reached some unit. Its last segment opened at `start`, on the history numbered `parent` there.
+_HISTORY = np.dtype(
+    [("log_probability", float), ("start", int), ("parent", int), ("probability", "f4"), ("disagreement", "f4")]
+)
+_read = compiled(Decoder.of)
+
+
+class Path(NamedTuple):
+    cuts: list[Cut]
+    log_probability: float
+
+
+def checked_count(count: int) -> int:
+    if isinstance(count, bool) or not isinstance(count, int | np.integer) or not 1 <= count <= MOST:
+        raise InputError(f"n_best gives 1 to {MOST:,} segmentations, not {count!r:.80}")
+    return int(count)
+
+
+def find_best(members: Params, corpus: Corpus, count: int) -> list[Path]:
+    """For a corpus of one document. Its sequences are searched one by one, since they are independent."""
+    by_sequence: dict[int, list[Path]] = {}
+    for chosen, batch in batches(corpus.table, corpus.sequences):
+        decoder = _read(members, batch)
+        for row, i in enumerate(chosen):
+            histories = _search(decoder, row, len(corpus.sequences[i]), max(round_up(count), _LEAST_HISTORIES))
+            by_sequence[i] = list(_paths(histories, count, offset=corpus.origins[i][1]))
+    return _best_combinations([by_sequence[i] for i in range(len(corpus.sequences))], count)
+
+
+@compiled
+def _open_segments(
+    decoder: Decoder, row: Array, start: Array, states: States
+) -> tuple[States, Float[Array, "histories reach"], Float[Array, "histories reach"]]:
+    """Under each history: the decoder's next states, the probabilities of the next units, and their disagreement."""
+    batch, each_history = decoder.batch, jnp.ones(states[0].shape[1], int)
+    reach = min(batch.mask.shape[1], decoder.members.config.window)
+    first_slot, left = batch.units.first[row] + start, batch.mask[row].sum() - start
+    candidates = Candidates(first_slot * each_history, 0 * each_history, left * each_history, reach)
+    states, each = decoder.step(batch.indices[row, start] * each_history, states, candidates)
+    # The last unit within reach stands for all that follow it, so no segment is taken to end there.
+    is_real = (jnp.arange(reach) < reach - 1) | (left <= reach)
+    return states, each.mean(0) * is_real, each.std(0)
+
+
+def _search(decoder: Decoder, row: int, length: int, width: int) -> np.ndarray:
+    """For each stop from 0 to `length`, the `width` best histories that reach it, best first."""
+    histories = np.zeros((length + 1, width), _HISTORY)
+    histories["log_probability"] = -np.inf
+    histories["log_probability"][0, 0] = 0
+    histories["start"] = -1
+    first_states = np.stack(decoder.first_states())[:, :, row]
+    states = {-1: np.broadcast_to(first_states, (width, *first_states.shape))}  # [histories, layers, members, size]
+    for start in range(length):
+        before = np.stack([states[one["start"]][one["parent"]] for one in histories[start]], axis=2)
+        after, probability, disagreement = jax.device_get(_open_segments(decoder, row, start, list(before)))
+        states[start] = np.moveaxis(np.stack(after), 2, 0)
+        reached = histories[start + 1 :][: probability.shape[1]]
+        if start >= probability.shape[1]:
+            del states[start - probability.shape[1]]
+
+        new = np.empty(reached.shape, _HISTORY)
+        new["probability"], new["disagreement"] = probability.T[: len(new)], disagreement.T[: len(new)]
+        new["start"], new["parent"] = start, np.arange(width)
+        with np.errstate(divide="ignore"):
+            new["log_probability"] = histories[start]["log_probability"] + np.log(new["probability"])
+        both = np.hstack([reached, new])
+        reached[:] = np.take_along_axis(both, np.argsort(-both["log_probability"], axis=1)[:, :width], axis=1)
+    return histories
+
+
+def _paths(histories: np.ndarray, count: int, offset: int) -> Iterator[Path]:
+    complete = histories[-1][np.isfinite(histories[-1]["log_probability"])]
+    for last in complete[:count]:
+        cuts, stop, history = [], len(histories) - 1, last
+        while stop:
+            cuts.append(Cut(offset + stop, float(history["probability"]), float(history["disagreement"])))
+            stop, history = int(history["start"]), histories[history["start"], history["parent"]]
+        yield Path(cuts[::-1], float(last["log_probability"]))
+
+
+def _best_combinations(by_sequence: list[list[Path]], count: int) -> list[Path]:
+    """The best ways to take one path of each sequence."""
+    totals, choices = np.zeros(1), []
+    for paths in by_sequence:
+        combined = totals[:, None] + [path.log_probability for path in paths]
+        best = np.argsort(-combined, axis=None, kind="stable")[:count]
+        totals = combined.ravel()[best]
+        choices.append(np.transpose(np.unravel_index(best, combined.shape)))
+    found = []
+    for rank, total in enumerate(totals.tolist()):
+        parts = []
+        for paths, choice in zip(reversed(by_sequence), reversed(choices)):
+            rank, own = choice[rank]
+            parts.append(paths[own].cuts)
+        found.append(Path([cut for part in reversed(parts) for cut in part], total))
+    return found

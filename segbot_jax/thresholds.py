@@ -1,0 +1,50 @@
+"""Fitting the temperature of the boundary probabilities, and the threshold at which to cut."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from jaxtyping import Float
+from scipy.special import expit, logit, softmax
+
+from rnncore_jax.model.calibration import Calibration, Reliability, fit_temperature
+from segbot_jax.corpus import Corpus
+from segbot_jax.metrics import Starts, merit
+from segbot_jax.windows import Ends
+
+_LOG_ODDS = np.linspace(-5, 5, 41)  # Of the thresholds that are tried.
+
+
+def with_temperature(ends: Ends, temperature: float) -> Ends:
+    """The log odds are divided by it, which leaves the order of the cuts as it is."""
+    return ends if temperature == 1 else ends._replace(probability=expit(logit(ends.probability) / temperature))
+
+
+def starts_at(threshold: float, marginals: Sequence[Ends]) -> Starts:
+    return [[0, *(np.flatnonzero(ends.probability[:-1] >= threshold) + 1).tolist()] for ends in marginals]
+
+
+def reliability(corpus: Corpus, marginals: Sequence[Ends]) -> Reliability:
+    """Of every unit but the last of each sequence, where the model has no choice."""
+    probability = np.hstack([ends.probability for ends in marginals])
+    is_end = np.hstack([document.is_end for document in corpus.documents])
+    lasts = np.cumsum(list(map(len, corpus.sequences))) - 1
+    return Reliability(np.delete(probability, lasts), np.delete(is_end, lasts))
+
+
+def fit_calibration(corpus: Corpus, marginals: Sequence[Ends]) -> Calibration:
+    """The threshold is the one around which F1 is highest, or for topics Pk is lowest."""
+    probability, is_end = reliability(corpus, marginals)
+    right = np.stack([is_end, ~is_end], axis=1)
+    temperature = fit_temperature(np.stack([probability, 1 - probability], axis=1), right, np.ones_like(right))
+    calibrated = [with_temperature(ends, temperature) for ends in marginals]
+    merits = np.array([merit(corpus.documents, starts_at(threshold, calibrated)) for threshold in expit(_LOG_ODDS)])
+    smooth = _smoothed(merits, boundaries=int(is_end.sum())).round(4)
+    best = min(_LOG_ODDS[smooth == smooth.max()], key=abs)
+    return Calibration(temperature, threshold=round(float(expit(best)), 3))
+
+
+def _smoothed(merits: Float[np.ndarray, "thresholds"], boundaries: int) -> Float[np.ndarray, "thresholds"]:
+    """On a small corpus the very best threshold is mostly luck, so the fewer its boundaries, the wider the mean."""
+    width = min(1, 4 / np.cbrt(boundaries + 1))  # In log odds.
+    distances = (_LOG_ODDS - _LOG_ODDS[:, None]) / width
+    return softmax(-(distances**2) / 2, axis=1) @ merits
