@@ -1,8 +1,9 @@
-"""SciDTB F1 and step time against the number of members, with a plot. About 15 minutes on two CPU cores.
+"""SciDTB F1, step time and memory against the number of members, with a plot. About 20 minutes on two CPU cores.
 
 Members train independently, so one run of 16 gives every smaller ensemble: its first K members.
 """
 
+import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -10,18 +11,19 @@ import segbot_jax as segbot
 from experiments.benchmark.cases import model_case
 from experiments.benchmark.jax_side import train_work
 from experiments.benchmark.rows import Row
-from experiments.benchmark.worker import milliseconds_a_batch
+from experiments.benchmark.worker import milliseconds_a_batch, time_process
 from experiments.corpora import disrpt_files
 from experiments.harness import Cells, Described, Place, describe, mean_of_members, percent, run
 from rnncore_jax.plots import figure
 from segbot_jax.metrics import SegmentScores
 
-SIZES = (1, 2, 4, 8, 16)
+SIZES, MANY = (1, 2, 4, 8, 16), 64
 
 
 class Result(Described, total=False):
     tests: list[SegmentScores]
     step_ms: list[float]
+    peak_mb: float
 
 
 def accuracy(place: Place) -> Result:
@@ -38,7 +40,17 @@ def step_time(place: Place) -> Result:
     return {"step_ms": list(map(milliseconds, SIZES))}
 
 
+def memory(place: Place) -> Result:
+    """The peak of a whole command. Each epoch scores all members and saves a checkpoint, so two are as good as many."""
+    train, dev, _ = disrpt_files("eng.dep.scidtb", place.data_dir)
+    shutil.rmtree(place.out, ignore_errors=True)
+    flags = ["--train", train, "--dev", dev, "--out", place.out, "--members", MANY, "--epochs", 2]
+    return {"peak_mb": time_process(["-m", "segbot_jax", "train", *flags])[1]}
+
+
 def cells(row: str, result: Result) -> Cells:
+    if row == "memory":
+        return [[f"{MANY}, at a peak of {result['peak_mb']:,.0f} MB", "", "", ""]]
     if row == "time":
         return [[size, "", "", f"{ms:.0f}"] for size, ms in zip(SIZES, result["step_ms"])]
     return [[size, percent(test["f1"]), mean_of_members(test), ""] for size, test in zip(SIZES, result["tests"])]
@@ -49,7 +61,7 @@ def plot(results: dict[str, Result], path: Path) -> None:
     left, right = picture.subplots(1, 2)
     left.plot(SIZES, [100 * test["f1"] for test in tests], "o-", label="ensemble")
     left.plot(SIZES, [100 * test["members"]["mean"] for test in tests], "o--", label="mean of its members")
-    right.plot(SIZES, times, "o-", label="one vmapped step")
+    right.plot(SIZES, times, "o-", label="a step of K members")
     right.plot(SIZES, [size * times[0] for size in SIZES], "--", label="K steps of one member")
     for axes, label in ((left, "SciDTB test F1"), (right, "milliseconds")):
         axes.set_xscale("log", base=2)
@@ -60,8 +72,9 @@ def plot(results: dict[str, Result], path: Path) -> None:
 
 def main(argv: Sequence[str] | None = None) -> None:
     header = ["members", "F1", "mean of members", "step ms"]
-    out, results = run("ensembles", __doc__, {"accuracy": accuracy, "time": step_time}, header, cells, argv)
-    if len(results) == 2:
+    rows = {"accuracy": accuracy, "time": step_time, "memory": memory}
+    out, results = run("ensembles", __doc__, rows, header, cells, argv)
+    if results.keys() >= {"accuracy", "time"}:
         plot(results, out / "ensembles.png")
 
 

@@ -11,23 +11,11 @@ from experiments.harness import Cells, Described, Options, Place, describe, mean
 from segbot_jax.metrics import SegmentScores
 
 SCIDTB = "eng.dep.scidtb"
-ENCODED: Options = {"encoder_layers": 8, "hashes": 0, "learning_rate": 2e-3, "dropout": 0.3}
-ROBERTA: Options = {
-    **ENCODED,
-    "encoder": "FacebookAI/roberta-base",
-    "batch_size": 32,
-    "epochs": 12,
-    "members": 4,
-}
+ROBERTA: Options = {"encoder": "FacebookAI/roberta-base", "batch_size": 32, "epochs": 12, "members": 4}
+ROBERTA |= {"calibrate": False}
 WINDOWS: Options = {**ROBERTA, "batch_size": 8}  # A window holds about five sentences.
 GUM: Options = {**ROBERTA, "members": 1, "epochs": 8, "buckets": 3}
-XLM_R: Options = {
-    **ENCODED,
-    "encoder": "FacebookAI/xlm-roberta-base",
-    "batch_size": 16,
-    "epochs": 14,
-    "members": 2,
-}
+XLM_R: Options = {"encoder": "FacebookAI/xlm-roberta-base"}  # All else is the default.
 
 
 class Result(Described):

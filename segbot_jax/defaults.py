@@ -32,9 +32,8 @@ def with_encoder_defaults(
     if resumed is None:
         defaults = _BESIDE_AN_ENCODER | {"encoder_layers": _layers_to_read(config.encoder), "calibrate": may_calibrate}
     else:
-        defaults = {
-            name: resumed[name] for name in (*_BESIDE_AN_ENCODER, "encoder_layers", "calibrate") if name in resumed
-        }
+        names = (*_BESIDE_AN_ENCODER, "encoder_layers", "calibrate")
+        defaults = {name: value for name, value in resumed.items() if name in names}
     left_out = {name: value for name, value in defaults.items() if name not in request.given}
     return request._replace(config=config.replace(**left_out))
 

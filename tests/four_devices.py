@@ -71,5 +71,12 @@ def train(name, out, epochs, recurrence):
     assert (seen[-1].number, len(seen[-1].model.members)) == (int(epochs), len(model.members))
 
 
+def folds(name, out):
+    """Six members are three groups of two, each batch is split two ways, and after an epoch three members drop out."""
+    package, examples, _ = PACKAGES[name]
+    settings = TINY | {"layers": 1, "batch_size": 5, "epochs": [1, 2], "resample": "bootstrap"}
+    package.cross_validate(examples, 3, out=out, **settings)
+
+
 if __name__ == "__main__":
-    {"exchanges": exchanges, "train": train}[sys.argv[1]](*sys.argv[2:])
+    {"exchanges": exchanges, "train": train, "folds": folds}[sys.argv[1]](*sys.argv[2:])

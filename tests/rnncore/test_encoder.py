@@ -27,9 +27,9 @@ tokenizers = pytest.importorskip("tokenizers")
 PIECES = ["[CLS]", "[PAD]", "[SEP]", "[UNK]", "the", "pump", "stop", "##ped", "because", "when", "."]
 
 
-def build(folder, family="Bert", positions=40, **saving):
+def build(folder, family="Bert", positions=40, layers=4, **saving):
     torch.manual_seed(0)
-    sizes = {"hidden_size": 16, "num_hidden_layers": 4, "num_attention_heads": 2, "intermediate_size": 24}
+    sizes = {"hidden_size": 16, "num_hidden_layers": layers, "num_attention_heads": 2, "intermediate_size": 24}
     if family == "DistilBert":
         sizes = {"dim": 16, "n_layers": 4, "n_heads": 2, "hidden_dim": 24}
     config = getattr(transformers, f"{family}Config")(
@@ -62,6 +62,31 @@ def test_equal_to_transformers(tmp_path, family):
     assert_close(
         encoder.word_vectors([["the", "pump", "stopped"]]), np.stack([upper[1], upper[2], upper[3:5].mean(0)]), 1e-4
     )
+
+
+def test_products_in_bfloat16_are_a_little_different(tmp_path):
+    build(tmp_path)
+    encoder, words = Encoder.load(str(tmp_path), layers=1), [["the", "pump"]]
+    with jax.default_matmul_precision("bfloat16"):
+        rounded = encoder.word_vectors(words)
+    assert 1e-5 < np.abs(rounded - encoder.word_vectors(words)).max() < 0.1
+
+
+@pytest.mark.slow
+def test_an_encoder_brings_its_own_defaults_but_not_to_a_run_that_began_without_them(tmp_path):
+    build(tmp_path / "encoder", layers=12)
+    train, tiny = clauses(4, 0), {"encoder": tmp_path / "encoder", "hidden": 4, "layers": 1, "epochs": 1}
+    model = segbot.fit(train, train, dropout=0.1, **tiny)
+    config = model.config
+    assert (config.encoder_layers, config.hashes, config.learning_rate, config.dropout) == (8, 0, 2e-3, 0.1)
+    assert model.calibration.threshold is not None
+    assert segbot.new(train, preset="paper", **tiny).config.encoder_layers == 0
+
+    first_release = {"encoder_layers": 0, "hashes": 4096, "learning_rate": 6e-3, "dropout": 0.4, "batch_size": 64}
+    segbot.fit(train, train, out=tmp_path / "run", calibrate=False, **tiny | first_release)
+    resumed = segbot.fit(train, train, out=tmp_path / "run", **tiny | {"epochs": 2})
+    assert {name: getattr(resumed.config, name) for name in first_release} == first_release
+    assert resumed.calibration.threshold is None
 
 
 def test_mpnet_equals_transformers_at_every_distance_after_a_save(tmp_path):

@@ -123,6 +123,16 @@ def test_your_own_parts_train_on_four_devices_as_on_an_accelerator_and_resume_on
     assert_close(*(load_file(tmp_path / out / "weights.safetensors") for out in ("many", "one")), 1e-4)
 
 
+@pytest.mark.parametrize("package", ["segbot", "amrnn"])
+def test_folds_and_groups_train_on_four_devices_as_on_one(package, tmp_path):
+    for count in (1, 4):
+        said = finish(
+            ["-m", "tests.four_devices", "folds", package, tmp_path / str(count)], env=devices(count) | QUICKLY
+        )
+    assert "members split 2 ways, batch split 2 ways" in said and "3 of 6 members" in said
+    assert_close(*(load_file(tmp_path / out / "weights.safetensors") for out in "41"), 1e-4)
+
+
 def test_a_closed_pipe_ends_quietly(tmp_path):
     (tmp_path / "text").write_text("We left because it rained.")
     with start(["-m", "segbot_jax", "segment", tmp_path / "text"], stdout=subprocess.PIPE) as process:

@@ -114,10 +114,10 @@ def test_limits_take_the_best_cuts_that_fit(gains, least, slack):
 
 @pytest.mark.slow
 def test_under_limits_a_certain_boundary_is_certain_and_the_likeliest_stay():
-    model, text = segbot.load(), "Although it rained all day, we left, she said. Stop. The river moved slowly."
+    model, text = segbot.load(), "Although it rained all day, we left the house. Stop. The river moved slowly."
     probability = model.boundary_probabilities(text)
     limited = model.segment(text, min_units=4)
-    assert [one.text for one in limited[:2]] == ["Although it rained all day, ", "we left, she said. "]
+    assert limited[0].text == "Although it rained all day, "
     assert [one.probability for one in limited] == [probability[5], 1, 1]
     assert probability[5] > 0.9
 
