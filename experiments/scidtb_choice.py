@@ -3,9 +3,8 @@
 The best candidate of each kind is then trained on both with eight members, and scored on the test set.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from pathlib import Path
 from typing import NotRequired, TypedDict
 
 import segbot_jax as segbot
@@ -46,7 +45,7 @@ def out_of_fold(settings: Options, place: Place) -> Result:
 
 def on_the_test_set(kind: str, place: Place) -> Result:
     def f1(name: str) -> float:  # The run is finished, so this only scores it again.
-        folder: Path = place.out.with_name(f"{kind}-{name}")
+        folder = place.out.with_name(f"{kind}-{name}")
         return out_of_fold(CANDIDATES[kind][name], place._replace(out=folder))["scores"]["f1"]
 
     chosen, (train, test) = max(CANDIDATES[kind], key=f1), _splits(place)
@@ -61,7 +60,7 @@ def cells(row: str, result: Result) -> Cells:
 
 
 def main(argv: Sequence[str] | None = None) -> None:
-    rows = {}
+    rows: dict[str, Callable[[Place], Result]] = {}
     for kind, candidates in CANDIDATES.items():
         rows |= {f"{kind}-{name}": partial(out_of_fold, settings) for name, settings in candidates.items()}
         rows[f"{kind}-test"] = partial(on_the_test_set, kind)

@@ -66,10 +66,8 @@ def _cross_validate(package: Package, args: Arguments) -> None:
 def _distil(package: Package, args: Arguments) -> None:
     labelled, keywords = _start(package, args)
     with together():
-        teacher, unlabelled = (
-            package.model.load(args.teacher),
-            package.read_unlabelled(args.unlabelled, args.input_format),
-        )
+        teacher = package.model.load(args.teacher)
+        unlabelled = package.read_unlabelled(args.unlabelled, args.input_format)
     package.distil(teacher, unlabelled, labelled=labelled, **keywords)
 
 
@@ -78,13 +76,12 @@ def _start(package: Package, args: Arguments) -> tuple[Sequence[object] | None, 
     if args.distributed is not None:
         _join_hosts(args.distributed)
     names = {field.name for field in dataclasses.fields(package.model.config_type)}
-    keywords = {
-        name: value for name, value in vars(args).items() if name in {*names, "out", "preset", "init_from", "sweep"}
-    }
+    names |= {"out", "preset", "init_from", "sweep"}
+    keywords = {name: value for name, value in vars(args).items() if name in names}
     with together():
         train, keywords["dev"] = (paths and package.read(paths, args.input_format) for paths in (args.train, args.dev))
         if path := args.example_weights:
-            keywords["example_weights"] = parse_json("".join(read_lines(path)), path) or []
+            keywords["example_weights"] = parse_json("".join(read_lines(path)), path) or []  # So null is refused.
     return train, keywords
 
 

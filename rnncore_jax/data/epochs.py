@@ -33,7 +33,7 @@ class Batcher(Protocol[Batch]):
         """A batch of these sizes for each shard, which holds positions in `group`."""
 
 
-class Group(NamedTuple):
+class Step(NamedTuple):
     """The examples of one training step."""
 
     examples: Indices
@@ -59,16 +59,16 @@ class Epochs(Generic[Batch]):
         self._sizes = list(map(self._needs, map(self._trials, self._buckets), self._ceilings))
         self._shard_sizes: dict[tuple[int, int], Sizes] = {}
 
-    def plan(self, epoch: int) -> list[Group]:
+    def plan(self, epoch: int) -> list[Step]:
         """The steps of an epoch, shuffled."""
         rng = np.random.default_rng([self._seed, epoch])
-        groups = [
-            Group(part, bucket)
+        steps = [
+            Step(part, bucket)
             for bucket, examples in enumerate(self._buckets)
             for group in self._deal(rng.permutation(examples))
             for part in self._split_to_fit(group, self._sizes[bucket])
         ]
-        return [groups[index] for index in rng.permutation(len(groups))]
+        return [steps[index] for index in rng.permutation(len(steps))]
 
     def batches(self, epoch: int | None) -> Sequence[Batch]:
         """An epoch's batches, or with no epoch, the examples in order."""
@@ -76,27 +76,27 @@ class Epochs(Generic[Batch]):
             raise InputError(f"epoch must be a whole number of at least 0, not {epoch!r}")
         return _Batches(self, self._in_order() if epoch is None else self.plan(epoch))
 
-    def _in_order(self) -> list[Group]:
+    def _in_order(self) -> list[Step]:
         """Bucket by bucket, with the examples in the corpus's order."""
         return [
-            Group(part, bucket)
+            Step(part, bucket)
             for bucket, examples in enumerate(self._buckets)
             for group in self._deal(examples)
             for part in self._split_to_fit(group, self._sizes[bucket], keep_order=True)
         ]
 
-    def batch(self, group: Group, shards: int = 1) -> Batch:
+    def batch(self, step: Step, shards: int = 1) -> Batch:
         """One step's arrays, laid out for so many devices."""
-        whole = self._sizes[group.bucket]
+        whole = self._sizes[step.bucket]
         if self._label_blind:
-            whole = _grown_to_fit(whole, self._corpus.measure(group.examples, whole), self._ceilings[group.bucket])
+            whole = _grown_to_fit(whole, self._corpus.measure(step.examples, whole), self._ceilings[step.bucket])
         if shards == 1:
-            return self._corpus.collate(group.examples, whole)
-        parts = self._share(group.examples, shards)
-        needs = self._needs([group.examples[part] for part in parts], whole)
+            return self._corpus.collate(step.examples, whole)
+        parts = self._share(step.examples, shards)
+        needs = self._needs([step.examples[part] for part in parts], whole)
         # Splitting the step instead would make training depend on the devices.
-        sizes = _grown_to_fit(self._usual_shard_sizes(group.bucket, shards), needs, whole)
-        return join_shards(self._corpus.collate_shards(group.examples, parts, sizes))
+        sizes = _grown_to_fit(self._usual_shard_sizes(step.bucket, shards), needs, whole)
+        return join_shards(self._corpus.collate_shards(step.examples, parts, sizes))
 
     def _deal(self, examples: Indices) -> list[Indices]:
         return np.array_split(examples, math.ceil(len(examples) / self._batch_size))
@@ -131,11 +131,11 @@ class Epochs(Generic[Batch]):
 class _Batches(Sequence[Batch]):
     """Each is made when it is asked for. Together they would hold many copies of the corpus's vectors."""
 
-    def __init__(self, epochs: Epochs[Batch], groups: list[Group]) -> None:
-        self._epochs, self._groups = epochs, groups
+    def __init__(self, epochs: Epochs[Batch], steps: list[Step]) -> None:
+        self._epochs, self._steps = epochs, steps
 
     def __len__(self) -> int:
-        return len(self._groups)
+        return len(self._steps)
 
     @overload
     def __getitem__(self, index: int) -> Batch: ...
@@ -143,11 +143,11 @@ class _Batches(Sequence[Batch]):
     def __getitem__(self, index: slice) -> Self: ...
     def __getitem__(self, index: int | slice) -> Batch | Self:
         if isinstance(index, slice):
-            return type(self)(self._epochs, self._groups[index])
-        return self._epochs.batch(self._groups[index])
+            return type(self)(self._epochs, self._steps[index])
+        return self._epochs.batch(self._steps[index])
 
     def __iter__(self) -> Iterator[Batch]:
-        return map(self._epochs.batch, self._groups)
+        return map(self._epochs.batch, self._steps)
 
 
 def _fits(needs: Sizes, sizes: Sizes) -> bool:

@@ -12,7 +12,7 @@ from typing import Generic
 import jax
 import numpy as np
 
-from rnncore_jax.data.epochs import Epochs, Group
+from rnncore_jax.data.epochs import Epochs, Step
 from rnncore_jax.errors import InputError
 from rnncore_jax.model.config import Settings
 from rnncore_jax.model.ensemble import SomeModel
@@ -65,7 +65,7 @@ class Training(Generic[SomeModel]):
             rehearsal = aside.submit(self._rehearse_scoring)
             while not progress.finished(config):
                 started, plan, failure = time.monotonic(), self._epochs.plan(progress.epoch), None
-                one_a_bucket = {group.bucket: group for group in plan}.values()
+                one_a_bucket = {step.bucket: step for step in plan}.values()
                 self._stepper.prepare(progress.active(config), self._batches(one_a_bucket))
                 with self._profiler() if progress.epoch == profiled else nullcontext():
                     remaining = self._report.track(plan[len(progress.losses) :], progress.epoch)
@@ -89,7 +89,7 @@ class Training(Generic[SomeModel]):
             self._report.members(model)
         return model
 
-    def _batches(self, steps: Iterable[Group]) -> Iterator[Sharded]:
+    def _batches(self, steps: Iterable[Step]) -> Iterator[Sharded]:
         return (self._epochs.batch(step, self._stepper.shards) for step in steps)
 
     def _close_epoch(self, started: float) -> Epoch[SomeModel]:

@@ -1,6 +1,7 @@
 """The training state and the step. Every array has a leading member axis, and the whole step is mapped over it."""
 
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -83,23 +84,27 @@ def train_step(recipe: Recipe, state: State, batch: Sharded) -> tuple[State, Flo
     """One update of every member on the same batch. The optimiser is inside the map, so members never interact."""
     config = recipe.config
 
-    def member(state: State) -> tuple[State, Array]:
+    def update(state: State, batch: Sharded) -> tuple[State, Array]:
         rates, step = recipe.for_member(state.rates), state.step + 1
         key = jax.random.fold_in(jax.random.wrap_key_data(state.key), step)
-        own_batch = batch
-        if state.example_weights is not None:
-            own_batch = batch.weighted(jnp.where(batch.examples >= 0, state.example_weights[batch.examples], 0))
 
         def objective(params: ModelParams[Settings]) -> Array:
             """The penalty is added here, and hidden from the loss, so that any loss gets it exactly once."""
             swept = {name: rates[name] for name in ("dropout", "word_dropout") if name in state.rates}
             shown = params.replace(config=config.replace(l2=0.0)).with_rates(**swept)
-            return _scalar(recipe.loss(shown, own_batch, key)) + params.penalty(rates["l2"])
+            return _scalar(recipe.loss(shown, batch, key)) + params.penalty(rates["l2"])
 
         params, optimizer_state, value = descend(recipe.optimizer(rates), objective, state.params, state.optimizer)
         decay = jnp.minimum(rates["average"], step / (step + 9))  # Forgets the initial weights quickly.
         average = state.average and optax.incremental_update(params, state.average, 1 - decay)
         return state.replace(params=params, optimizer=optimizer_state, average=average, step=step), value
+
+    def member(state: State) -> tuple[State, Array]:
+        if state.example_weights is None:
+            return update(state, batch)
+        weights = jnp.where(batch.examples >= 0, state.example_weights[batch.examples], 0)
+        updated, skipped = update(state, batch.weighted(weights)), (state, 0.0)
+        return jax.tree.map(partial(jnp.where, weights.any()), updated, skipped)  # Many losses are NaN on no examples.
 
     return over_members(member, state)
 

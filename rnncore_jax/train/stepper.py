@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from itertools import chain
 from typing import TypeVar
 
 import jax
@@ -35,7 +36,7 @@ class Stepper:
         self._mesh = make_mesh(self.group_size, devices)
         self._step = sharded_step(recipe, self._mesh)
         self._programs: dict[Shapes, Compiled] = {}
-        self._waiting = {member: select(state, member) for member in range(recipe.config.members)}
+        self._waiting = {member: select(state, [member]) for member in range(recipe.config.members)}
         self._groups: list[list[int]] = []
         self._states: list[State] = []  # Of each group.
 
@@ -95,11 +96,14 @@ class Stepper:
         return self._gather(lambda state: state.weights)
 
     def _gather(self, part: Callable[[State], Part]) -> Part:
-        by_member = {member: part(state) for member, state in self._waiting.items()}
-        for group, state in zip(self._groups, self._states):
-            on_host = to_host(part(state))
-            by_member |= {member: jax.tree.map(lambda x, row=row: x[row], on_host) for row, member in enumerate(group)}
-        return jax.tree.map(lambda *rows: np.stack(rows), *(by_member[member] for member in sorted(by_member)))
+        """Group by group into one copy, since a large ensemble fills much of the memory."""
+        like = part(next(iter([*self._states, *self._waiting.values()])))
+        whole = jax.tree.map(lambda x: np.empty((self._config.members, *x.shape[1:]), x.dtype), like)
+        waiting = (([member], state) for member, state in self._waiting.items())
+        for members, state in chain(zip(self._groups, self._states), waiting):
+            for rows, own in zip(jax.tree.leaves(whole), jax.tree.leaves(to_host(part(state)))):
+                rows[members] = own
+        return whole
 
     def _regroup(self, size: int, active: Sequence[int]) -> None:
         groups = in_groups_of(size, active)
@@ -109,10 +113,10 @@ class Stepper:
             self.group_size, self._programs = size, {}
         while self._groups:
             group, state = self._groups.pop(), to_host(self._states.pop())
-            self._waiting |= {member: select(state, row) for row, member in enumerate(group)}
+            self._waiting |= {member: select(state, [row]) for row, member in enumerate(group)}
         for group in groups:
             states = {member: self._waiting.pop(member) for member in set(group)}
-            together = jax.tree.map(lambda *rows: np.stack(rows), *(states[member] for member in group))
+            together = jax.tree.map(lambda *rows: np.concatenate(rows), *(states[member] for member in group))
             self._states.append(shard_state(together, self._mesh))
         self._groups = groups
 

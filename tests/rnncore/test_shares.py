@@ -67,7 +67,8 @@ def test_a_folds_labels_never_reach_its_member(package, own_loss, tmp_path):
     examples, dev = (long_documents(), clauses(4, 99)) if package is segbot else (facts(9, 0), facts(2, 99))
     settings = SMALL | {"dev": dev, "batch_size": 6, "l2": 1e-3} | ({"window": 16} if package is segbot else {})
     if own_loss:
-        settings |= {"batch_size": 64, "loss": parts.EVERYTHING[package]["loss"]}
+        # Some batches then hold nothing for a member, and this loss has no gradient at zero.
+        settings |= {"batch_size": 2, "learning_rate": 0.005, "loss": parts.EVERYTHING[package]["loss"]}
     scores, rng = package.cross_validate(examples, 3, out=tmp_path / "a", **settings), random.Random(0)
     changed = [relabelled(one, rng) if fold == 0 else one for one, fold in zip(examples, scores["folds"])]
     package.cross_validate(changed, 3, out=tmp_path / "b", **settings)

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rnncore_jax.data.epochs import Epochs, Group
+from rnncore_jax.data.epochs import Epochs, Step
 from rnncore_jax.errors import InputError, require
 from rnncore_jax.text import files, lines, records
 from rnncore_jax.text.sentences import sentence_offsets, split_sentences
@@ -215,6 +215,6 @@ def test_shards_hold_their_batch_in_one_shape_but_for_a_rare_larger_one():
         assert (total <= room).all() and (count <= rows).all()
         rooms.append(room[0])
     assert np.mean(np.equal(rooms, min(rooms))) > 0.95
-    crowded = epochs.batch(Group(np.arange(0, 300, 30), bucket=0), shards=3)
+    crowded = epochs.batch(Step(np.arange(0, 300, 30), bucket=0), shards=3)
     assert (crowded[:, 0] >= crowded[:, 1]).all()
     assert crowded[0, 0] > min(rooms)
