@@ -51,8 +51,11 @@ def save(folder: Location, step: int, tree: Tree, progress: object, run: Run | N
         if is_first_host() and final.exists():
             raise InputError(f"{final}: not a checkpoint, but the next one needs its name; rename it")
     with _orbax() as orbax:
+        frugal = orbax.Context()
+        frugal.memory.deepcopy_host_arrays = False  # Nothing changes them while this waits.
         try:
-            orbax.save(written, _filled(tree), custom_metadata={"progress": json.dumps(progress)})
+            with frugal:
+                orbax.save(written, _filled(tree), custom_metadata={"progress": json.dumps(progress)})
             with together():
                 _finish(written, final, run)
         except (OSError, ValueError) as error:  # TensorStore reports a full disk as a ValueError.
