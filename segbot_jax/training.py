@@ -25,6 +25,7 @@ from segbot_jax.config import Config
 from segbot_jax.corpus import encode_corpus
 from segbot_jax.defaults import NO_WORDS, featurize_documents, implied_settings, with_encoder_defaults
 from segbot_jax.documents import Document, checked_documents
+from segbot_jax.first_bundled import began_from_first_bundled, with_first_words
 from segbot_jax.layout import Batch
 from segbot_jax.metrics import merit, starts_of
 from segbot_jax.segmenter import Segmenter
@@ -60,12 +61,14 @@ def fit(
     resumed, settings = settings_to_resume(out), implied_members(given_weights) | settings
     request: Request[Config] = settle(Segmenter, preset, settings, implied_settings(train), init_from, resumed)
     request = with_encoder_defaults(request, preset, resumed, may_calibrate=bool(dev) and metric is None)
+    if start_is_gone := began_from_first_bundled(request):
+        request = with_first_words(request)
     weights = member_weights(request.config, given_weights, (document.source for document in train))
     setup = featurize_documents(request, train, seen_by_each(weights, train))
     model = Segmenter.untrained(*setup, to_fit=True)
     train, dev = ([document.read_as(model.config) for document in part] for part in (train, dev))
     data = {"training data": _contents(train), "development data": _contents(dev), **weights_to_record(given_weights)}
-    with run_folder(out, model, setup, hooks, data) as folder:
+    with run_folder(out, model, setup, hooks, data, start_is_gone) as folder:
         batches = epochs(model.encode(train), model.config, label_blind=not seen_by_each(weights, train).all())
         shares = Shares.of(weights, (document.units for document in train), model, request.start)
         scorer = hooks.scorer(dev) or _scorer(model, dev)

@@ -6,6 +6,7 @@
 import dataclasses
 import json
 import shutil
+from functools import partial
 from pathlib import Path
 
 import flax.serialization
@@ -15,7 +16,10 @@ import pytest
 
 import amrnn_jax as amrnn
 import segbot_jax as segbot
+from rnncore_jax.model.stacking import pretrained_digest
+from rnncore_jax.model.weights import with_words
 from rnncore_jax.nn.trees import named
+from segbot_jax.first_bundled import FIRST_WORDS
 from tests.support import DOCUMENTS, QUESTIONS, assert_close, case
 
 FORMAT_1 = Path(__file__).with_name("compatibility") / "format-1"
@@ -87,6 +91,32 @@ def test_an_old_model_keeps_its_cuts_under_length_limits():
     old, expected = segbot.load(FORMAT_1 / "segbot_jax" / "run"), json.loads((FORMAT_1 / "limits.json").read_text())
     for least, most, ends in expected["ends"]:
         assert [one.end for one in old.segment(expected["text"], min_units=least, max_units=most)] == ends
+
+
+def test_the_bundled_model_keeps_the_shape_and_vectors_of_the_first_one():
+    model = segbot.load()
+    shape = {"members": 2, "layers": 2, "hidden": 64, "embedding_size": 20, "hashes": 4096, "vector_size": 48}
+    assert model.config.as_json().items() >= shape.items()
+    assert pretrained_digest(model.featurizer) == "84e76cfdbcee2674"
+
+
+@pytest.mark.slow
+def test_a_run_that_began_from_the_first_bundled_model_resumes_from_todays(tmp_path, monkeypatch):
+    """Such a run is too large to keep here. So one is made from the old words, and passed off as old."""
+    today = segbot.load().member(1)
+    params, featurizer = with_words(today.params.weights(), today.featurizer, json.loads(FIRST_WORDS.read_bytes()))
+    params = jax.tree.map(lambda x: 0.9 * x, params).replace(config=params.config.as_first_released())
+    first = today.of(params, featurizer, today.members)
+    assert len(featurizer.vocabulary.words) == 10_259
+    fit = partial(segbot.fit, DOCUMENTS, quiet=True)
+    fit(init_from=first, out=tmp_path, epochs=1)
+
+    monkeypatch.setattr("rnncore_jax.train.settling.is_first_release", lambda settings: True)
+    with pytest.raises(segbot.InputError, match="other starting weights"):
+        fit(init_from=today.with_params(jax.tree.map(np.negative, today.params)), out=tmp_path, epochs=2)
+    resumed, unbroken = fit(init_from=today, out=tmp_path, epochs=2), fit(init_from=first, epochs=2)
+    assert resumed.featurizer.vocabulary == unbroken.featurizer.vocabulary
+    assert_close(resumed.params, unbroken.params, 0)
 
 
 def test_own_vectors_for_the_first_releases_tokens_still_fit():

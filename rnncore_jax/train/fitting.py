@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager
 from itertools import accumulate
 
 from rnncore_jax.data.epochs import Epochs
@@ -15,7 +15,7 @@ from rnncore_jax.nn.shards import Sharded
 from rnncore_jax.train.hooks import Example, Hooks, Scorer
 from rnncore_jax.train.loop import Training
 from rnncore_jax.train.report import announce_devices
-from rnncore_jax.train.run import claim, identify
+from rnncore_jax.train.run import claim, identify, with_saved_start
 from rnncore_jax.train.settling import Config, Setup
 from rnncore_jax.train.shares import Shares, check_weights_are_read
 from rnncore_jax.train.step import Loss, Recipe
@@ -28,12 +28,19 @@ def run_folder(
     setup: Setup[Config],
     hooks: Hooks[SomeModel, Example],
     data: Mapping[str, Iterable[object]],
+    start_is_gone: bool = False,
 ) -> Iterator[Location | None]:
-    """Hold `out` for this run. It is claimed before the corpus is encoded, so that a refusal comes at once."""
+    """Hold `out` for this run. It is claimed before the corpus is encoded, so that a refusal comes at once.
+
+    `start_is_gone` says that the run in `out` began from weights which can no longer be given, nor so compared.
+    """
     if out is None and (model.config.tensorboard or model.config.profile):
         raise InputError("tensorboard and profile need an out folder to write to")
     folder = None if out is None else locate(out)
-    with nullcontext() if folder is None else claim(folder, identify(model.kind, setup, hooks.signatures(model), data)):
+    with ExitStack() as held:
+        if folder is not None:
+            identity = identify(model.kind, setup, hooks.signatures(model), data)
+            held.enter_context(claim(folder, with_saved_start(identity, folder) if start_is_gone else identity))
         announce_devices(model.config)
         yield folder
 

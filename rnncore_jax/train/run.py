@@ -50,6 +50,12 @@ def identify(
     return Identity(settings=json.loads(json.dumps(settings)), inputs=inputs)
 
 
+def with_saved_start(identity: Identity, folder: Location) -> Identity:
+    """As if it had the starting weights that the run in `folder` had."""
+    saved = cast(Identity, read_json(folder / "run.json"))["inputs"]["starting weights"]
+    return Identity(settings=identity["settings"], inputs=identity["inputs"] | {"starting weights": saved})
+
+
 def settings_to_resume(out: Folder | None) -> Mapping[str, object] | None:
     """Those of the run in `out`, if there is one."""
     old = None if out is None else _saved_run(locate(out))
