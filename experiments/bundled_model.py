@@ -11,7 +11,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Unpack
 
-import jax
 import numpy as np
 
 import segbot_jax as segbot
@@ -74,8 +73,7 @@ def distilled(teacher: segbot.Segmenter, place: Place, **settings: Unpack[Option
     write_vectors(files, vectors)
     texts = wikipedia.sample(place.data_dir, WIKIPEDIA_WORDS, personal_share=0.4)
     gold, out = varied(files, copies=3), place.out / "student"
-    with jax.default_matmul_precision("bfloat16"):  # The teacher's encoder takes most of the time.
-        return segbot.distil(teacher, texts, dev, labelled=gold, out=out, vectors=vectors, **settings)
+    return segbot.distil(teacher, texts, dev, labelled=gold, out=out, vectors=vectors, **settings)
 
 
 def build(place: Place) -> Result:
