@@ -1,4 +1,4 @@
-"""Rebuild the bundled English EDU model. About an hour on two CPU cores.
+"""Rebuild the bundled English EDU model. About 90 minutes on two CPU cores.
 
 A teacher on RoBERTa learns from GUM's open genres, and labels Wikipedia paragraphs for a small student.
 To ship the result, copy model.json and the .safetensors files of OUT/bundled/model into segbot_jax/bundled.
@@ -28,8 +28,8 @@ TEACHER: Options = {"encoder": "FacebookAI/roberta-base", "members": 3, "epochs"
 WIKIPEDIA_WORDS = 1_600_000
 # The shape of version 0.1's model, on which users' programs and runs may rely.
 STUDENT: Options = {"members": 2, "layers": 2, "hidden": 64, "embedding_size": 20, "max_words": 13_000}
-STUDENT |= {"epochs": 8, "batch_size": 128, "buckets": 2, "learning_rate": 5e-3, "schedule": "cosine", "warmup": 100}
-STUDENT |= {"dropout": 0.12, "word_dropout": 0.2}
+STUDENT |= {"epochs": 14, "batch_size": 128, "buckets": 2, "learning_rate": 5e-3, "schedule": "cosine", "warmup": 100}
+STUDENT |= {"dropout": 0.08, "word_dropout": 0.2}
 
 
 class Result(Described):

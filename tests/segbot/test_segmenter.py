@@ -50,7 +50,7 @@ def test_the_bundled_model_cuts_clauses_whatever_the_quotes(bundled):
 def test_the_bundled_model_keeps_its_scores(bundled, data):
     files = gum_files("test", data)
     f1 = bundled.evaluate(segbot.read(files))["f1"]
-    assert f1 >= 0.88
+    assert f1 >= 0.925
     assert raw_text_f1(bundled, files) >= f1 - 0.02
 
 
