@@ -97,7 +97,7 @@ class Reader(Model[Config, Params]):
         """The probability of each answer against how often such answers are right."""
         questions = checked_questions(examples, "plot_calibration")
         together = [outcome.together for outcome in self.outcomes(questions)]
-        return reliability_diagram(metrics.reliability(questions, together), "probability of the answer")
+        return reliability_diagram(metrics.reliability(questions, together), "probability of the answer", "answers")
 
     def batches(self, examples: Iterable[Question], *, epoch: int | None = None) -> Sequence[Batch]:
         """The questions in the model's own vocabulary: story by story, or shuffled as in that `epoch` of `fit`."""

@@ -97,7 +97,7 @@ def plot_sweep(model: AnyModel) -> "Figure":
     return picture
 
 
-def reliability_diagram(reliability: Reliability, claim: str) -> "Figure":
+def reliability_diagram(reliability: Reliability, claim: str, counted: str) -> "Figure":
     """A point for each tenth of the probabilities, with the number of claims in it."""
     claims, confidence, hits = binned(reliability)
     claims, confidence, hits = (values[claims > 0] for values in (claims, confidence, hits))
@@ -108,5 +108,5 @@ def reliability_diagram(reliability: Reliability, claim: str) -> "Figure":
     for count, point in zip(claims, zip(confidence / claims, hits / claims)):
         axes.annotate(f"{count:,.0f}", point, xytext=(5, -10), textcoords="offset points", fontsize="x-small")
     axes.set(xlabel=claim, ylabel="share that are right")
-    axes.set_title(f"calibration error {calibration_error(reliability):.3f}")
+    axes.set_title(f"calibration error {calibration_error(reliability):.1%}, over all {counted}")
     return picture

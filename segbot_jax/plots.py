@@ -51,4 +51,4 @@ def precision_recall(documents: Sequence[Document], marginals: Sequence[Ends], u
 
 
 def calibration(corpus: Corpus, marginals: Sequence[Ends]) -> "Figure":
-    return reliability_diagram(reliability(corpus, marginals), "probability of a boundary")
+    return reliability_diagram(reliability(corpus, marginals), "probability of a boundary", "units")

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Int
 from scipy.special import expit, logit, softmax
 
 from rnncore_jax.model.calibration import Calibration, Reliability, fit_temperature
@@ -37,14 +37,23 @@ def fit_calibration(corpus: Corpus, marginals: Sequence[Ends]) -> Calibration:
     right = np.stack([is_end, ~is_end], axis=1)
     temperature = fit_temperature(np.stack([probability, 1 - probability], axis=1), right, np.ones_like(right))
     calibrated = [with_temperature(ends, temperature) for ends in marginals]
-    merits = np.array([merit(corpus.documents, starts_at(threshold, calibrated)) for threshold in expit(_LOG_ODDS)])
-    smooth = _smoothed(merits, boundaries=int(is_end.sum())).round(4)
+    tried = [starts_at(threshold, calibrated) for threshold in expit(_LOG_ODDS)]
+    merits = np.array([merit(corpus.documents, starts) for starts in tried])
+    cuts = np.array([sum(map(len, starts)) for starts in tried])
+    smooth = _smoothed(merits, cuts, boundaries=int(is_end.sum())).round(4)
     best = min(_LOG_ODDS[smooth == smooth.max()], key=abs)
     return Calibration(temperature, threshold=round(float(expit(best)), 3))
 
 
-def _smoothed(merits: Float[np.ndarray, "thresholds"], boundaries: int) -> Float[np.ndarray, "thresholds"]:
-    """On a small corpus the very best threshold is mostly luck, so the fewer its boundaries, the wider the mean."""
-    width = min(1, 4 / np.cbrt(boundaries + 1))  # In log odds.
-    distances = (_LOG_ODDS - _LOG_ODDS[:, None]) / width
+def _smoothed(
+    merits: Float[np.ndarray, "thresholds"], cuts: Int[np.ndarray, "thresholds"], boundaries: int
+) -> Float[np.ndarray, "thresholds"]:
+    """On a small corpus the very best threshold is mostly luck, so the fewer its boundaries, the wider the mean.
+
+    It is over thresholds that are near and make about as many cuts, so that a cliff does not hide a peak beside it.
+    """
+    scale = np.cbrt(boundaries + 1)
+    in_log_odds = np.abs(_LOG_ODDS - _LOG_ODDS[:, None]) / min(1, 4 / scale)
+    in_cuts = np.abs(cuts - cuts[:, None]) / scale**2
+    distances = np.maximum(in_log_odds, in_cuts)
     return softmax(-(distances**2) / 2, axis=1) @ merits

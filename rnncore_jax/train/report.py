@@ -89,8 +89,12 @@ class Report:
         self.say(table(header, rows))
         if model.config.calibrate:
             self.say(f"calibrated on dev: {model.calibration}")
-        if self._out and model.config.swept and model.members[model.usable[0]].score is not None:
-            self._plot(model, self._out / "sweep.png")
+        scores = {i: score for i in model.usable if (score := model.members[i].score) is not None}
+        if model.config.swept and scores:
+            best = max(scores, key=scores.__getitem__)
+            self.say(f"all members predict together; the best alone is --member {best}, or model.member({best})")
+            if self._out:
+                self._plot(model, self._out / "sweep.png")
 
     def _plot(self, model: AnyModel, path: Location) -> None:
         try:

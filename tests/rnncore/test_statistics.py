@@ -54,4 +54,4 @@ def test_a_calibrated_reader_gives_the_same_answers_with_tempered_probabilities(
         powers = np.array(raw.probabilities) ** (1 / calibrated.calibration.temperature)
         assert (answer.index, answer.probabilities) == (raw.index, pytest.approx(powers / powers.sum(), abs=1e-5))
     error = calibrated.evaluate(dev)["calibration_error"]
-    assert calibrated.plot_calibration(dev).axes[0].get_title() == f"calibration error {error:.3f}"
+    assert calibrated.plot_calibration(dev).axes[0].get_title() == f"calibration error {error:.1%}, over all answers"

@@ -79,6 +79,12 @@ def test_a_grid_and_a_random_sample():
 
 
 @pytest.mark.slow
+def test_a_sweep_ends_by_naming_its_best_member(capsys):
+    segbot.fit(CLAUSES, CLAUSES[:8], **SMALL | {"learning_rate": [1e-9, 0.03, 2e-9], "epochs": 4, "quiet": False})
+    assert "the best alone is --member 1," in capsys.readouterr().err
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize(("group_size", "members_stepped"), [(0, [5, 3, 2]), (2, [6, 4, 2]), (5, [5, 3, 2])])
 def test_losers_take_no_more_steps_and_a_run_resumes_exactly(group_size, members_stepped, tmp_path, monkeypatch):
     stepped, run = [], stepper.Stepper.run

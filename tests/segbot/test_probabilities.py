@@ -11,7 +11,8 @@ from scipy.special import expit, logit
 
 import segbot_jax as segbot
 from segbot_jax.choosing import best_stops
-from segbot_jax.thresholds import fit_calibration
+from segbot_jax.metrics import merit
+from segbot_jax.thresholds import fit_calibration, starts_at, with_temperature
 from segbot_jax.toy import clauses
 from segbot_jax.windows import EXACT_UNITS, Ends
 from tests.support import EXACT, random_params, stacked
@@ -141,6 +142,17 @@ def test_the_temperature_and_threshold_undo_a_known_distortion(segmenter):
     assert overconfident.temperature == pytest.approx(2, rel=0.05)
     assert 0.3 < overconfident.threshold < 0.5  # For true probabilities, the best one is half the best F1.
     assert 0.3 < expit(logit(shy.threshold) * shy.temperature + 2) < 0.55
+
+
+def test_the_threshold_is_found_where_the_probabilities_crowd_together(segmenter):
+    """As they do when most members of a sweep lost before they had learned much."""
+    rng = np.random.default_rng(0)
+    truth = expit(rng.normal(-7, 4, 2500))
+    gold = [segbot.Document("", ["a"] * 2500, [0, *np.flatnonzero(rng.random(2499) < truth[:-1]) + 1], [0])]
+    crowded = Ends(None, 0.1 * truth + np.where(truth > 0.003, 0.2, 0.002), None)
+    fitted = fit_calibration(segmenter.encode(gold), [crowded])
+    found = merit(gold, starts_at(fitted.threshold, [with_temperature(crowded, fitted.temperature)]))
+    assert found > merit(gold, starts_at(0.4, [Ends(None, truth, None)])) - 0.03
 
 
 def test_a_calibration_is_used_saved_and_restacked(model, tmp_path):
