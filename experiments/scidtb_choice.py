@@ -15,6 +15,7 @@ from segbot_jax.metrics import SegmentScores
 FOLDS, MEMBERS = 3, 8
 _SCRATCH: Options = {"epochs": 20, "members": 4}
 _ROBERTA: Options = {"encoder": "FacebookAI/roberta-base", "batch_size": 32, "epochs": 8, "schedule": "cosine"}
+_FASTER: Options = {**_ROBERTA, "learning_rate": 5e-3}
 CANDIDATES: dict[str, Mapping[str, Options]] = {
     "scratch": {
         "seeds": _SCRATCH,
@@ -24,7 +25,10 @@ CANDIDATES: dict[str, Mapping[str, Options]] = {
     "roberta": {
         "frozen": _ROBERTA,
         "with-words": {**_ROBERTA, "hashes": 4096},
-        "faster": {**_ROBERTA, "learning_rate": 5e-3},
+        "faster": _FASTER,
+        "12-layers": {**_FASTER, "encoder_layers": 12},
+        "22-epochs": {**_FASTER, "epochs": 22},
+        "36-epochs": {**_FASTER, "epochs": 36},
     },
 }
 
