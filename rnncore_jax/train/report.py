@@ -89,7 +89,7 @@ class Report:
         self.say(table(header, rows))
         if model.config.calibrate:
             self.say(f"calibrated on dev: {model.calibration}")
-        scores = {i: score for i in model.usable if (score := model.members[i].score) is not None}
+        scores = {i: dev for i in model.usable if (dev := model.members[i].score) is not None}
         if model.config.swept and scores:
             best = max(scores, key=scores.__getitem__)
             self.say(f"all members predict together; the best alone is --member {best}, or model.member({best})")
