@@ -1,4 +1,4 @@
-"""SciDTB ensembles, chosen by cross-validation on train and dev. About 50 minutes on two CPU cores.
+"""SciDTB ensembles, chosen by cross-validation on train and dev. Over an hour on two CPU cores.
 
 The best candidate of each kind is then trained on both with eight members, and scored on the test set.
 """
