@@ -32,7 +32,8 @@ def fit(package, **settings):
     return package.fit(TRAIN[package], TRAIN[package][:4], **NO_RATE | parts.EVERYTHING[package] | settings)
 
 
-@pytest.mark.parametrize("package", [segbot, pytest.param(amrnn, marks=pytest.mark.slow)], ids=["segbot", "amrnn"])
+@pytest.mark.slow
+@pytest.mark.parametrize("package", [segbot, amrnn], ids=["segbot", "amrnn"])
 def test_everything_at_once_in_an_ensemble_with_exact_resume(package, tmp_path, capsys):
     def stop(epoch):
         raise Stop
@@ -57,6 +58,7 @@ def test_everything_at_once_in_an_ensemble_with_exact_resume(package, tmp_path, 
     assert (getattr(whole.params, name)["scale"] != 3).all()
 
 
+@pytest.mark.slow
 def test_fit_takes_the_steps_that_a_loop_by_hand_takes():
     """The second member of a sweep, with the penalty counted once though the loss does not mention it."""
     settings = {"epochs": 1, "average": 0.0, "metric": None}
@@ -78,6 +80,7 @@ def test_fit_takes_the_steps_that_a_loop_by_hand_takes():
     assert_close(together.member(1).params.weights(), stacked(params), 1e-4)
 
 
+@pytest.mark.slow
 def test_the_flags_for_a_schedule_and_decay_are_adamw_and_a_loss_gets_its_penalty_once(tmp_path):
     (tmp_path / "t.jsonl").write_text("\n".join(json.dumps({"segments": one.texts}) for one in TRAIN[segbot]))
     settings = {name: value for name, value in NO_RATE.items() if name != "quiet"} | {"l2": 0.01, "epochs": 3}

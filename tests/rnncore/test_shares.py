@@ -57,7 +57,7 @@ def relabelled(example, rng):
 @pytest.mark.parametrize(
     ("package", "own_loss"),
     [
-        pytest.param(segbot, False, id="segbot"),
+        pytest.param(segbot, False, id="segbot", marks=pytest.mark.slow),
         pytest.param(amrnn, False, id="amrnn"),
         pytest.param(segbot, True, id="segbot-own-loss", marks=pytest.mark.slow),
         pytest.param(amrnn, True, id="amrnn-own-loss", marks=pytest.mark.slow),

@@ -34,12 +34,11 @@ TWO_OF_EACH = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("package", "train", "more"),
-    [
-        pytest.param(segbot, CLAUSES, {}, id="segbot", marks=pytest.mark.slow),
-        pytest.param(amrnn, FACTS, {"update_bias": [2.0, -1.0]}, id="amrnn"),
-    ],
+    [(segbot, CLAUSES, {}), (amrnn, FACTS, {"update_bias": [2.0, -1.0]})],
+    ids=["segbot", "amrnn"],
 )
 def test_every_number_that_leaves_shapes_alone_can_be_swept(package, train, more, tmp_path):
     swept, shared = TWO_OF_EACH | more, SMALL | {"schedule": "cosine", "batch_size": 4}

@@ -22,7 +22,10 @@ from tests.support import SMALL, assert_close, case, stacked
 CLAUSES, FACTS = clauses(40, 0), facts(8, 0)
 
 
-@pytest.mark.parametrize(("package", "train"), [(segbot, CLAUSES), (amrnn, FACTS)], ids=["segbot", "amrnn"])
+@pytest.mark.parametrize(
+    ("package", "train"),
+    [pytest.param(segbot, CLAUSES, id="segbot", marks=pytest.mark.slow), pytest.param(amrnn, FACTS, id="amrnn")],
+)
 def test_a_member_equals_its_lone_run_beside_one_that_diverges(package, train, caplog, capsys, tmp_path):
     settings = SMALL | {"clip": 0.1, "learning_rate": 0.01, "dropout": 0.2, "l2": 1e-3}
     sweep = {"learning_rate": [0.03, 1e30, 0.01], "dropout": [0.0, 0.1, 0.2], "l2": [0.0, 0.0, 1e-3], "quiet": False}
@@ -43,6 +46,7 @@ def test_a_member_equals_its_lone_run_beside_one_that_diverges(package, train, c
     assert [member.seed for member in package.new(train, init_from=together).members] == [0, 1]
 
 
+@pytest.mark.slow
 def test_a_nan_loss_stops_with_the_cause_and_leaves_the_folder_free(tmp_path):
     with pytest.raises(segbot.InputError, match=r"NaN.*learning_rate"):
         segbot.fit(CLAUSES, out=tmp_path, **SMALL | {"learning_rate": 1e30})
@@ -60,6 +64,7 @@ def test_each_member_keeps_its_own_best_epoch_and_stops_alone():
     assert progress.finished(config)
 
 
+@pytest.mark.slow
 def test_one_compilation_per_bucket_and_none_in_later_epochs(caplog, tmp_path):
     traces = []
     hooks = {"loss": lambda *a: traces.append(a[1].indices.shape) or segbot.loss(*a)}
