@@ -48,6 +48,6 @@ $(VENV)/.compilers: $(VENV)/.development .ci/install-compilers
 	python3 -m venv --clear .venv-lowest
 	.venv-lowest/bin/pip install --quiet uv
 	.venv-lowest/bin/uv pip install --quiet --python .venv-lowest --resolution lowest-direct \
-		--editable ".[encoders,plots,tensorboard]"
+		--editable ".[plots,tensorboard]"
 	.venv-lowest/bin/pip install --quiet beartype hypothesis pytest pytest-xdist
 	touch $@

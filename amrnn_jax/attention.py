@@ -1,5 +1,7 @@
 """Cosine attention, and the two ways to turn cosines into weights."""
 
+from typing import NamedTuple
+
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
@@ -7,6 +9,13 @@ from rnncore_jax.nn.arrays import AnyArray
 from rnncore_jax.nn.masking import inverse_norm
 
 SMALLEST_SUM = 1e-3
+
+
+class Reading(NamedTuple):
+    """What a reader gives. The texts that attend are the question and then, in the matching reader, each choice."""
+
+    scores: Float[Array, "stories questions choices"]
+    attention: Float[Array, "hops stories questions texts words"]
 
 
 def cosine(

@@ -7,6 +7,7 @@ import numpy as np
 from amrnn_jax.config import Config
 from amrnn_jax.corpus import Corpus, Example
 from amrnn_jax.layout import Batch
+from amrnn_jax.text_words import TextWords
 from rnncore_jax.data.epochs import Epochs, Indices
 from rnncore_jax.data.packing import WholeBatch, first_slots, pack
 from rnncore_jax.data.table import Rows, distinct
@@ -18,7 +19,7 @@ class Examples:
     """A `Batcher` of stories."""
 
     def __init__(self, corpus: Corpus) -> None:
-        self._table, self._examples = corpus
+        self._table, self._examples, self._by_word = corpus
         self.lengths = [len(example.story) for example in corpus.examples]
         self._longest_text = round_up(max(48, *map(len, _texts(corpus.examples))), fine=True)
         self._features = corpus.examples[0].items[0].evidence.shape[1]
@@ -32,6 +33,7 @@ class Examples:
             "text lines": first_slots(list(map(len, texts)), self._longest_text)[1],
             "questions": max(len(one.items) for one in examples),
             "choices": max(len(item.texts) - 1 for one in examples for item in one.items),
+            **({"text words": max(one.text_words for one in examples)} if self._by_word else {}),
             **self._table.measure([one.story for one in examples] + texts),
         }
 
@@ -59,7 +61,10 @@ class Examples:
         first_words = np.cumsum([0, *map(len, texts)])
         packed[lines.mask] = end_to_end(texts)[(first_words[lines.row] + lines.position)[lines.mask]]
         lines = lines._replace(first=_by_question(lines.first, choice_mask), last=_by_question(lines.last, choice_mask))
-        return Batch(tokens, story, story_mask, sentence_ends, packed, lines, choice_mask, right, evidence, positions)
+        batch = Batch(tokens, story, story_mask, sentence_ends, packed, lines, choice_mask, right, evidence, positions)
+        if not self._by_word:
+            return batch
+        return batch._replace(packed_words=TextWords.packed(lines, _present(choice_mask), sizes["text words"]))
 
     def collate_shards(self, group: Indices, shards: Sequence[Indices], sizes: Sizes) -> list[Batch]:
         examples = self.take(group)
@@ -83,9 +88,14 @@ def _texts(examples: Sequence[Example]) -> list[Rows]:
     return [text for one in examples for item in one.items for text in item.texts]
 
 
+def _present(choice_mask: np.ndarray) -> np.ndarray:
+    """Whether there is a text at each place of [stories, questions, texts]."""
+    return np.concatenate([choice_mask.any(2, keepdims=True), choice_mask], axis=2)
+
+
 def _by_question(values: AnyArray, choice_mask: np.ndarray) -> np.ndarray:
     """A value for each of `_texts`, as [stories, questions, texts], with zeros where there is no text."""
-    present = np.concatenate([choice_mask.any(2, keepdims=True), choice_mask], axis=2)
+    present = _present(choice_mask)
     grid = np.zeros(present.shape, np.int32)
     grid[present] = values
     return grid

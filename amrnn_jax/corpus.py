@@ -16,6 +16,7 @@ from rnncore_jax.errors import InputError
 from rnncore_jax.text.shapes import split_like
 
 _QUESTIONS = 8  # The most on one row. A story with more takes further rows, so that it does not widen every batch.
+_TEXT_WORDS = 192  # And so for the words of those questions and their choices, where each meets every story word.
 Words = tuple[str, ...]
 
 
@@ -25,17 +26,27 @@ class Item(NamedTuple):
     answers: Sequence[int]
     evidence: Float[np.ndarray, "choices features"]
 
+    @property
+    def text_words(self) -> int:
+        return sum(map(len, self.texts))
+
 
 class Example(NamedTuple):
     words: list[str]  # Of the story, after any pruning.
     story: Rows
     sentence_ends: Int[np.ndarray, "sentences"]
     items: list[Item]
+    sentences: Sequence[int]  # Which of the story's were kept.
+
+    @property
+    def text_words(self) -> int:
+        return sum(item.text_words for item in self.items)
 
 
 class Corpus(NamedTuple):
     table: Table
     examples: list[Example]
+    by_word: bool  # Whether it is for the matching reader.
 
 
 def encode_corpus(questions: Sequence[Question], featurizer: Featurizer, config: Config, cache: bool = False) -> Corpus:
@@ -51,22 +62,33 @@ def encode_corpus(questions: Sequence[Question], featurizer: Featurizer, config:
     for position, (question, numbers) in enumerate(zip(questions, numbered)):
         split = len(numbers) - len(question.choices) - 1
         by_story[tuple(numbers[:split])].append((position, numbers[split:]))
-    examples = []
+    examples, by_word = [], config.reader == "matching"
     for sentences, asked in by_story.items():
-        matcher = Matcher(texts, rows, matched, sentences)
+        matcher = Matcher(texts, rows, matched, sentences) if config.evidence or config.prune else None
         by_kept = defaultdict(list)
         for position, numbers in asked:
-            evidence = matcher.evidence(numbers) if config.evidence else np.zeros((len(numbers) - 1, 0), np.float32)
+            no_evidence = np.zeros((len(numbers) - 1, 0), np.float32)
+            evidence = matcher.evidence(numbers) if matcher and config.evidence else no_evidence
             item = Item(position, [rows[number] for number in numbers], questions[position].answers, evidence)
-            by_kept[matcher.prune(numbers, config.prune) if config.prune else sentences].append(item)
-        for kept, items in by_kept.items():
+            places = matcher.prune(numbers, config.prune) if matcher and config.prune else range(len(sentences))
+            by_kept[places].append(item)
+        for places, items in by_kept.items():
+            kept = [sentences[place] for place in places]
             story, ends = np.concatenate([rows[n] for n in kept]), np.cumsum([len(rows[n]) for n in kept]) - 1
             has_words = questions[items[0].position].has_words
             shown = [word if has_words else "" for number in kept for word in texts[number]]
-            examples += [
-                Example(shown, story, ends, items[i : i + _QUESTIONS]) for i in range(0, len(items), _QUESTIONS)
-            ]
-    return Corpus(table, examples)
+            examples += [Example(shown, story, ends, row, places) for row in _in_rows(items, by_word)]
+    return Corpus(table, examples, by_word)
+
+
+def _in_rows(items: Sequence[Item], by_word: bool) -> list[list[Item]]:
+    rows = [[items[0]]]
+    for item in items[1:]:
+        is_too_wide = by_word and sum(one.text_words for one in (*rows[-1], item)) > _TEXT_WORDS
+        if is_too_wide or len(rows[-1]) == _QUESTIONS:
+            rows.append([])
+        rows[-1].append(item)
+    return rows
 
 
 def _distinct_texts(

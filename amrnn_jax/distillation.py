@@ -8,7 +8,8 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from amrnn_jax.layout import Batch
-from amrnn_jax.model import Params, loss_against
+from amrnn_jax.model import loss_against
+from amrnn_jax.params import Params
 from amrnn_jax.questions import Question, checked_questions
 from amrnn_jax.reader import Reader
 from amrnn_jax.training import fit

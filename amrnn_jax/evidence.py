@@ -106,7 +106,7 @@ class Matcher:
         return centred / (centred.std(0) + 0.02)
 
     def prune(self, asked: Sequence[int], budget: int) -> tuple[int, ...]:
-        """The sentences that best match the question and choices, in order, within `budget` words but at least one."""
+        """The places of the sentences that best match the question and choices: `budget` words, or one sentence."""
         lengths = np.array([len(self._rows[number]) for number in self._sentences])
         scores = np.zeros(len(lengths), np.float32)
         for keys in map(self._keys, asked):
@@ -115,7 +115,7 @@ class Matcher:
                 scores = np.vstack([scores, by_sentence]).sum(0)
         ranked = np.argsort(-scores, kind="stable")
         kept = ranked[: max(1, int(np.searchsorted(lengths[ranked].cumsum(), budget, "right")))]
-        return tuple(self._sentences[i] for i in sorted(kept))
+        return tuple(sorted(kept.tolist()))
 
 
 def _unit(vectors: np.ndarray) -> np.ndarray:

@@ -6,6 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
+from amrnn_jax.text_words import TextWords
 from rnncore_jax.errors import InputError
 from rnncore_jax.nn.arrays import AnyArray, Coordinates, as_array, check_mask, is_traced
 from rnncore_jax.nn.embedding import Tokens
@@ -29,6 +30,7 @@ class Batch(NamedTuple):
     shards: Int[AnyArray, "shards"] = ONE_SHARD
     unsharded: Coordinates = ()  # In a shard: each story's row in the whole batch.
     given_weights: Float[AnyArray, "stories questions"] | None = None
+    packed_words: TextWords | None = None
 
     @classmethod
     def of(
@@ -78,6 +80,11 @@ class Batch(NamedTuple):
         story_mask = self.story_mask & jnp.any(choice_mask, axis=(1, 2))[:, None]
         right = self.right & choice_mask
         return self._replace(story_mask=story_mask, choice_mask=choice_mask, right=right, given_weights=weights)
+
+    @property
+    def text_words(self) -> TextWords:
+        """Packed on the host for the matching reader. Any other batch serves too, with more padding."""
+        return self.packed_words or TextWords.padded(self.text_lines)
 
     def attended(self, attention: str) -> Bool[AnyArray, "stories words"]:
         """The words that a hop may read."""

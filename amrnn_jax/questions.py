@@ -1,19 +1,21 @@
 """A multiple-choice question on a story."""
 
 import dataclasses
+import sys
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from operator import length_hint
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 from jaxtyping import Float
 
 from rnncore_jax.data.featurizer import as_matrix
 from rnncore_jax.errors import InputError
-from rnncore_jax.text.sentences import split_sentences
+from rnncore_jax.text.sentences import in_pieces, split_sentences
 from rnncore_jax.text.tokens import NEWEST_RULES, tokenize
+from rnncore_jax.text.transcripts import Transcript
 
 MAX_STORY_CHARACTERS = 500_000
 MAX_TEXT_CHARACTERS = 5_000  # Of a question or a choice.
@@ -21,11 +23,18 @@ MAX_CHOICES = 256
 _NO_WORD = "\ufffc"  # Unicode's stand-in for an object in a text: here, for a token that has only a vector.
 
 
+class Sentence(NamedTuple):
+    place: int  # In the story, counting blank ones too.
+    text: str
+    tokens: tuple[str, ...]
+
+
 @dataclass(frozen=True)
 class Question:
-    """`story` is raw text or a list of sentences. `answers` indexes the right choices, and is empty if unknown.
+    """`story` is raw text, a list of sentences or a Transcript.
 
-    `vectors` may hold a vector of your own for each token of `texts()`, end to end.
+    `answers` indexes the right choices, and is empty if unknown. `vectors` may hold a vector of your own for each
+    token of `texts()`, end to end.
     """
 
     id: str
@@ -56,7 +65,7 @@ class Question:
                 raise InputError(
                     f"{self.id}: answer {answer!r} is out of range: choices run from 0 to {len(self.choices) - 1}"
                 )
-        object.__setattr__(self, "story", self.story if isinstance(self.story, str) else tuple(self.story))
+        object.__setattr__(self, "story", self.story if isinstance(self.story, str | Transcript) else tuple(self.story))
         object.__setattr__(self, "choices", tuple(self.choices))
         object.__setattr__(self, "answers", tuple(sorted(set(map(int, answers)))))
 
@@ -90,14 +99,21 @@ class Question:
 
         `rules` is a model's `text_rules`. Vectors of your own that fit only another version's tokens get those.
         """
-        texts = self._texts_by(rules)
-        if self.vectors is None or _has_a_row_each(self.vectors, texts):
-            return texts
-        versions = map(self._texts_by, range(1, NEWEST_RULES + 1))
-        return next((other for other in versions if _has_a_row_each(self.vectors, other)), texts)
+        return self._texts_by(self._fitting_rules(rules))
+
+    def sentences(self, rules: int = NEWEST_RULES) -> list[Sentence]:
+        """The story's, as `texts` has them."""
+        return _sentences(self.story, self._fitting_rules(rules))
+
+    def _fitting_rules(self, rules: int) -> int:
+        if self.vectors is None:
+            return rules
+        versions = (rules, *range(1, NEWEST_RULES + 1))
+        return next((one for one in versions if _has_a_row_each(self.vectors, self._texts_by(one))), rules)
 
     def _texts_by(self, rules: int) -> list[tuple[str, ...]]:
-        return [*_story_tokens(self.story, rules), *(_tokens(text, rules) for text in (self.question, *self.choices))]
+        story = [sentence.tokens for sentence in _sentences(self.story, rules)]
+        return [*story, *(_tokens(text, rules) for text in (self.question, *self.choices))]
 
 
 def _has_a_row_each(vectors: object, texts: list[tuple[str, ...]]) -> bool:
@@ -109,13 +125,17 @@ def _strings(value: object) -> bool:
 
 
 def _tokens(text: str, rules: int) -> tuple[str, ...]:
-    return tuple(tokenize(text, rules=rules)[0])
+    """Interned, so that a large corpus holds each word once."""
+    return tuple(map(sys.intern, tokenize(text, rules=rules)[0]))
 
 
 @lru_cache(maxsize=256)
-def _story_tokens(story: str | tuple[str, ...], rules: int) -> list[tuple[str, ...]]:
-    sentences = split_sentences(story, rules) if isinstance(story, str) else story
-    return [tokens for sentence in sentences if (tokens := _tokens(sentence, rules))]
+def _sentences(story: str | tuple[str, ...], rules: int) -> list[Sentence]:
+    """Those that have tokens."""
+    texts = split_sentences(story, rules) if isinstance(story, str) else story
+    if isinstance(story, str) and rules > 1:
+        texts = [piece for text in texts for piece in in_pieces(text)]
+    return [Sentence(place, text, tokens) for place, text in enumerate(texts) if (tokens := _tokens(text, rules))]
 
 
 def checked_questions(questions: Iterable[Question], use: str, answered: bool = True) -> list[Question]:

@@ -1,7 +1,6 @@
 """A trained AMRNN, from raw text to an answer."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Self, cast
 
 import jax
@@ -9,14 +8,16 @@ import numpy as np
 from jaxtyping import Float
 
 from amrnn_jax import metrics
+from amrnn_jax.answer import Answer, answer_to
 from amrnn_jax.batching import epochs
 from amrnn_jax.config import Config
 from amrnn_jax.corpus import Corpus, encode_corpus
 from amrnn_jax.hop import Hop
 from amrnn_jax.layout import Batch
-from amrnn_jax.model import Params, init
+from amrnn_jax.params import Params, init
 from amrnn_jax.prediction import predict
 from amrnn_jax.questions import Question, checked_questions
+from amrnn_jax.ready import ready_setup
 from rnncore_jax.errors import InputError
 from rnncore_jax.model.calibration import Calibration, tempered
 from rnncore_jax.model.ensemble import Model
@@ -24,7 +25,7 @@ from rnncore_jax.model.locations import Folder
 from rnncore_jax.model.statistics import Outcome
 from rnncore_jax.nn.arrays import AnyArray
 from rnncore_jax.nn.recurrence import Layout
-from rnncore_jax.plots import heat_map, reliability_diagram
+from rnncore_jax.plots import reliability_diagram
 from rnncore_jax.text.streams import in_groups
 
 if TYPE_CHECKING:
@@ -34,33 +35,13 @@ Text = str | AnyArray  # Words, or a vector for each.
 _GROUP = 2000  # Questions encoded together.
 
 
-@dataclass(frozen=True, eq=False)
-class Answer:
-    """`attention[hop, t]` is the weight on `words[t]` of the story.
-
-    `disagreement` is the standard deviation, among the members, of the chosen answer's probability.
-    """
-
-    index: int
-    probabilities: tuple[float, ...]
-    attention: Float[np.ndarray, "hops words"] = field(repr=False)
-    words: Sequence[str] = field(repr=False)
-    disagreement: float = 0.0
-
-    def plot_attention(self) -> "Figure":
-        """A matplotlib heat map of each hop's attention over the story."""
-        if not len(self.attention):
-            raise InputError("a model with 0 hops has no attention to plot")
-        return heat_map(self.attention, [f"hop {k + 1}" for k in range(len(self.attention))], self.words, "attention")
-
-
 class Reader(Model[Config, Params]):
     """One AMRNN or an ensemble of them. Made by `fit`, `new` and `load`."""
 
     kind, config_type, init = "amrnn", Config, staticmethod(init)
 
     def answer(self, story: Text | Sequence[Text], question: Text, choices: Sequence[Text]) -> Answer:
-        """Pick a choice. `story` is raw text or a list of sentences. A model of plain arrays takes matrices instead."""
+        """Pick a choice. `story` is raw text, sentences or a Transcript. A model of plain arrays takes matrices."""
         if isinstance(question, np.ndarray | jax.Array):
             return self.answer_many([Question.from_vectors("question", story, question, choices)])[0]
         return self.answer_many([Question("question", cast(str, story), question, cast(list[str], choices))])[0]
@@ -71,10 +52,8 @@ class Reader(Model[Config, Params]):
         for group in in_groups(questions, lambda _: 0, _GROUP):
             if not all(isinstance(question, Question) for question in group):
                 raise InputError("expected Questions; for one story, question and choices, call answer")
-            for each, attention, words in predict(self.predictors, self.encode(group, cache=False)):
-                together = self._together(each)
-                index = int(together.argmax())
-                answers.append(Answer(index, tuple(together.tolist()), attention, words, float(each[:, index].std())))
+            for question, found in zip(group, predict(self.predictors, self.encode(group, cache=False))):
+                answers.append(answer_to(question, found, self._together(found.probabilities), self.config.text_rules))
         return answers
 
     def evaluate(self, examples: Iterable[Question]) -> metrics.AnswerScores:
@@ -116,9 +95,13 @@ class Reader(Model[Config, Params]):
         return tempered(each.mean(0), self.calibration.temperature)
 
 
-def load(folder: Folder, *, hop: Hop | None = None, recurrence: Layout | None = None) -> Reader:
-    """Open a model folder. A model with a `hop` of your own needs it again.
+def load(folder: Folder | None = None, *, hop: Hop | None = None, recurrence: Layout | None = None) -> Reader:
+    """Open a model folder or, without one, the ready reader. A model with a `hop` of your own needs it again.
 
     `recurrence` replaces the one that the model was trained with.
     """
-    return Reader.load(folder, recurrence, hop=hop)
+    if folder is not None:
+        return Reader.load(folder, recurrence, hop=hop)
+    if hop is not None:
+        raise InputError("the ready reader has the built-in hop; leave hop= out")
+    return Reader.untrained(*ready_setup(recurrence))

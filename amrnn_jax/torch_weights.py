@@ -5,13 +5,14 @@ from typing import cast
 import numpy as np
 
 from amrnn_jax.config import Config
-from amrnn_jax.model import Params, init
+from amrnn_jax.params import Matching, MatchingHop, Params, init
 from amrnn_jax.reader import Reader
 from rnncore_jax.model.locations import Folder
 from rnncore_jax.model.members import Member
 from rnncore_jax.model.params import one_member
 from rnncore_jax.model.torch_format import Source, check_exportable, export_gru, read_state_dict
 from rnncore_jax.model.torch_import import Clues, placeholder, settle_import, shown_by
+from rnncore_jax.nn.bert import Affine
 from rnncore_jax.nn.embedding import Embedding
 from rnncore_jax.nn.torch_names import StateDict
 from rnncore_jax.nn.trees import as_ensemble
@@ -23,7 +24,7 @@ def state_dict(params: Params) -> StateDict:
     check_exportable(params)
     others = {"embedding.weight": params.embedding.table, "log_scales": params.log_scales, "evidence": params.evidence}
     return {
-        **export_gru("question", params.question),
+        **(export_gru("question", params.question) if params.matching is None else _export_matching(params.matching)),
         **export_gru("story", params.story),
         **{name: np.array(weight) for name, weight in others.items() if weight is not None},
     }
@@ -38,21 +39,40 @@ def import_torch(
     dict says how many `hops` it has and which `attention`. For any other, `preset` or `settings` must.
     """
     imported = read_state_dict(weights)
-    question, story = imported.gru("question"), imported.gru("story")
-    shapes = shown_by(question)
-    shapes["normalization"] = "softmax" if "log_scales" in imported.state else "sum"
+    story, matches = imported.gru("story"), "matching.importance" in imported.state
+    shapes = shown_by(story) | {"reader": "matching" if matches else "summary"}
+    shapes["normalization"] = "softmax" if matches or "log_scales" in imported.state else "sum"
     shapes["evidence"] = "evidence" in imported.state
     clues = Clues(shapes, ["hops", "attention"], preset, settings)
-    config, featurizer, imported = settle_import(
-        Reader, imported, "embedding.weight", vocabulary, clues, base="default"
-    )
+    base = "default" if matches else "evidence"
+    config, featurizer, imported = settle_import(Reader, imported, "embedding.weight", vocabulary, clues, base)
     imported.check_against(state_dict(placeholder(init, config)))
     params = Params(
         embedding=Embedding(imported.state.get("embedding.weight"), offsets=None),
-        question=question,
+        question=() if matches else imported.gru("question"),
         story=story,
         log_scales=imported.state.get("log_scales"),
         evidence=imported.state.get("evidence"),
+        matching=_import_matching(imported.state) if matches else None,
         config=cast(Config, config),
     )
     return Reader.of(as_ensemble(params), featurizer, Member.untrained(config))
+
+
+def _export_matching(weights: Matching) -> StateDict:
+    """`nn.Linear` holds its matrix transposed."""
+    arrays = {"importance": weights.importance, "verdict": weights.verdict, "direct": weights.direct}
+    arrays |= weights.hops._asdict() if weights.hops else {}
+    for name, layer in (("compare", weights.compare), ("judge", weights.judge)):
+        arrays |= {f"{name}.weight": layer.weight.T, f"{name}.bias": layer.bias}
+    return {f"matching.{name}": np.array(array, order="C") for name, array in arrays.items()}
+
+
+def _import_matching(state: StateDict) -> Matching:
+    own = {name.removeprefix("matching."): array for name, array in state.items()}
+
+    def layer(name: str) -> Affine:
+        return Affine(np.ascontiguousarray(own[f"{name}.weight"].T), own[f"{name}.bias"])
+
+    hops = MatchingHop(*(own[name] for name in MatchingHop._fields)) if "gain" in own else None
+    return Matching(own["importance"], hops, layer("compare"), layer("judge"), own["verdict"], own["direct"])

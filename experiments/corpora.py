@@ -72,6 +72,13 @@ SOURCES = {
         r"(?!Vanadium\.txt)[^/]+\.txt",  # That article is in Wiki-50.
         "57c0c7b89109016c862214db40cd6852c823192f023c25b60cba89edb70bad57",
     ),
+    "race": Source(
+        "Liangtaiwan/self-training-mcqa",
+        "04b17044c6cd9cee238a911cb123d63160ba3788",
+        "data/RACE",
+        r"(train|dev|test)/(middle|high)/\d+\.txt",
+        "f877e2d2cdd6d3f053b8987b1b704a67edae417c0e41c7dbd35632f4ae10e6ef",
+    ),
     "mctest": Source(
         "mcobzarenco/mctest",
         "3e6896c23d1e4dcac8cfa6d9f5c993fb05be3d1b",

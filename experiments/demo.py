@@ -11,9 +11,8 @@ _SMALL: Options = {"embedding_size": 32, "hashes": 0, "dropout": 0.0, "word_drop
 TWO_FACTS: Options = {
     **_SMALL,
     "hops": 3,
-    "evidence": False,
+    "reader": "summary",
     "learning_rate": 1e-2,
-    "update_bias": 0.0,
     "epochs": 14,
 }
 

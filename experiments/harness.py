@@ -31,12 +31,16 @@ class Options(TypedDict, total=False):
     preset: str
     hidden: int
     layers: int
+    reader: str
     hops: int
     attention: str
     evidence: bool
+    normalization: str
+    prune: int
     embedding_size: int
     hashes: int
     neighbours: int
+    vectors: str
     encoder: str
     encoder_layers: int
     fine_tune: bool
@@ -68,6 +72,13 @@ class Described(TypedDict, total=False):
 class Place(NamedTuple):
     data_dir: Path | None
     out: Path  # The row's own run folder.
+    glove_file: Path | None = None
+
+    @property
+    def glove(self) -> str:
+        if self.glove_file is None:
+            raise InputError(f"row {self.out.name} needs --glove FILE, with GloVe 6B's vectors of 100 dimensions")
+        return str(self.glove_file)
 
 
 def environment() -> dict[str, object]:
@@ -108,6 +119,7 @@ def run(
     """Compute the rows that have no result yet, and print all that have one. Returns their folder and them."""
     parser = argparse.ArgumentParser(prog=f"python -m experiments.{name}", description=summary)
     parser.add_argument("--data-dir", type=Path, help="a folder with one subfolder per corpus (default: download)")
+    parser.add_argument("--glove", type=Path, metavar="FILE", help="for the rows that use GloVe")
     parser.add_argument("--out", type=Path, default=Path("runs", name), help="(default: %(default)s)")
     parser.add_argument("--only", nargs="+", choices=list(rows), metavar="ROW", help=", ".join(rows))
     args = parser.parse_args(argv)
@@ -122,7 +134,7 @@ def run(
             print(f"== {row}", file=sys.stderr)
             started = time.monotonic()
             try:
-                result = rows[row](Place(args.data_dir, args.out / row))
+                result = rows[row](Place(args.data_dir, args.out / row, args.glove))
             except InputError as error:
                 parser.exit(2, f"{name}: {error}\n")
             record = {**result, "seconds": round(time.monotonic() - started), **environment()}

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from rnncore_jax.cli.flags import Arguments, add_import_flags, add_input_format
 from rnncore_jax.cli.package import Package
-from rnncore_jax.cli.program import Program, load_model
+from rnncore_jax.cli.program import Program, Ready, load_model
 from rnncore_jax.cli.scoring import add_scoring_commands
 from rnncore_jax.cli.training import add_training_commands
 from rnncore_jax.errors import InputError
@@ -19,7 +19,7 @@ from segbot_jax.distillation import distil
 from segbot_jax.documents import Document
 from segbot_jax.formats import conllu, jsonl
 from segbot_jax.pointer import POINTERS
-from segbot_jax.segmenter import BUNDLED, Segment, Segmenter, Text
+from segbot_jax.segmenter import Segment, Segmenter, Text, load
 from segbot_jax.torch_weights import import_torch
 from segbot_jax.training import fit
 from segbot_jax.validation import compare, cross_validate
@@ -102,7 +102,9 @@ def _import_torch(args: Arguments) -> None:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    program = Program("segbot", "Split text into discourse units or topics.", default_model=BUNDLED)
+    program = Program(
+        "segbot", "Split text into discourse units or topics.", Ready("the bundled English EDU model", load)
+    )
     readers = formats.read, _unlabelled
     package = Package(Segmenter, list(PRESETS), list(formats.READERS), *readers, fit, cross_validate, distil, compare)
     add_training_commands(program, package)

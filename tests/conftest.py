@@ -32,7 +32,7 @@ def _check_shapes():
     pure.remove("rnncore_jax.nn.layer")  # It takes users' arguments, and has messages of its own for wrong ones.
     pure.remove("rnncore_jax.nn.torch_names")
     pure += [f"segbot_jax.{name}" for name in ("model", "pointer", "decoding", "limits", "marginals")]
-    pure += ["amrnn_jax.model", "amrnn_jax.attention"]
+    pure += [f"amrnn_jax.{name}" for name in ("model", "attention", "summary", "matching", "passages")]
     checked = functools.cache(jaxtyped(typechecker=beartype))
     for name in pure:
         importlib.import_module(name)

@@ -78,3 +78,64 @@ def amrnn_scores(params, story, attended, question, choices, hops):
         )
         v_q = v_q + weights[-1] @ s
     return np.array([cosine(v_q, vector(choice)) for choice in choices]), weights
+
+
+def matching_scores(params, sentences, question, choices):
+    """Each choice's score, and for each hop the attention of the question and of each choice."""
+    config, weights = params.config, params.matching
+
+    def encode(xs):
+        return np.hstack([xs, 0.5 * bigru(params.story, xs)])
+
+    def unit(x):
+        return x / np.linalg.norm(x, axis=-1, keepdims=True)
+
+    def layer(affine, *inputs):
+        return np.maximum(np.hstack(inputs) @ affine.weight + affine.bias, 0)
+
+    story = encode(np.vstack(sentences))
+    centre = story.sum(0) / (len(story) + 8) if config.hops else 0
+    story, texts = story - centre, [encode(text) - centre for text in (question, *choices)]
+    shares = [sigmoid(text @ weights.importance) + 1e-6 for text in texts]
+    shares, texts = [share / share.sum() for share in shares], list(map(unit, texts))
+    places = np.arange(len(story))
+    if config.attention == "sentence":
+        places = np.cumsum(list(map(len, sentences))) - 1
+        story = np.array([sentence.mean(0) for sentence in np.split(story, places[:-1] + 1)])
+    story, (blocks, block_of) = unit(story), np.unique(places // 8, return_inverse=True)
+
+    def match(query, share, block, reach):
+        return share @ (unit(query) @ story[abs(places // 8 - block) <= reach].T).max(1)
+
+    queries, fit, attention = (
+        list(texts),
+        np.zeros((len(texts), 2)),
+        np.zeros((config.hops, len(texts), places[-1] + 1)),
+    )
+    for k in range(config.hops):
+        log_scale, (on_question, on_choice), gain = (array[k] for array in weights.hops)
+        matches = [
+            np.array([[match(*own, b, reach) for reach in (1, 3)] for b in blocks]) for own in zip(queries, shares)
+        ]
+        asked = matches[0] @ on_question
+        for i, query in enumerate(queries):
+            pull = asked + matches[i] @ on_choice if i else asked
+            fit[i] += np.array([softmax(4 * pull) @ pull / 2, softmax(4 * asked) @ matches[i][:, 0]]) / config.hops
+            alpha = np.array([softmax(np.exp(log_scale) * story @ unit(word) + 4 * pull[block_of]) for word in query])
+            attention[k, i, places] = shares[i] @ alpha
+            queries[i] = query + gain * alpha @ story
+
+    def findings(word, found):
+        width = len(word)
+        pair = word * found * width / 3, (word - found) * width**0.5, word @ found * width**0.5
+        return np.append(layer(weights.compare, *pair), word @ found)
+
+    of_question, *of_choices = (
+        share @ np.array(list(map(findings, text, query - text))) for share, text, query in zip(shares, texts, queries)
+    )
+    scores = [
+        layer(weights.judge, own[:-1], of_question[:-1], 2 * own_fit, 8 * (own_fit - fit[1:].mean(0))) @ weights.verdict
+        + 2 * weights.direct @ [own[-1], own_fit[0]]
+        for own, own_fit in zip(of_choices, fit[1:])
+    ]
+    return np.array(scores), attention

@@ -59,6 +59,14 @@ QUESTIONS = {
     + "\n",
 }
 
+_CUES = [(" A fox hid in 1984", 1, 4), (" if x < 3 & y > 2. The owl", 5, 6.5), (" found a map.", 3600, 3725)]
+STORIES = {
+    "talk.srt": "1\n00:00:01,000 --> 00:00:04,000\n{\\an8}<i>A fox</i> hid in\n1984\n\n2\n00:00:05,000 --> 00:00:06,500\nif x < 3 & y > 2. The owl\n\n3\n01:00:00,000 --> 01:02:05,000\nfound a map.\n",
+    "talk.vtt": "WEBVTT\n\nNOTE not spoken\n\nintro\n00:01.000 --> 00:04.000 align:start\n<v Ann>A fox hid in\n1984\n\n00:05.000 --> 00:06.500\nif x &lt; 3 &amp; y &gt; 2. The owl\n\n01:00:00.000 --> 01:02:05.000\nfound a map.\n",
+    "whisper.json": json.dumps({"segments": [dict(zip(("text", "start", "end"), cue)) for cue in _CUES]}, indent=1),
+    "transformers.json": json.dumps({"chunks": [{"text": text, "timestamp": times} for text, *times in _CUES]}),
+}
+
 SAVED_AS = {
     "clean": str.encode,
     "bom-crlf": lambda text: text.replace("\n", "\r\n").encode("utf-8-sig"),

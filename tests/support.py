@@ -30,6 +30,8 @@ QUESTIONS = [
     amrnn.Question("b", "A hen sang.", "What did the hen do?", ["sang", "hid a key", "fell", "it sang"], [0, 3]),
     amrnn.Question("c", _STORY, "What fell?", ["a key", "rain"], [1]),
 ]
+_LONG_STORY = " ".join(f"On day {day} the {name} found a {day % 3} key." for day, name in enumerate(["fox", "owl"] * 4))
+LONG_QUESTIONS = [*QUESTIONS, amrnn.Question("d", _LONG_STORY, "Who came on day 6?", ["the fox", "an owl did"], [0])]
 
 
 def random_params(package, config, seed=0):
@@ -42,9 +44,9 @@ def stacked(*members):
     return jax.tree.map(lambda *leaves: np.stack(leaves), *members)
 
 
-def case(package, preset="default", **settings):
+def case(package, preset="default", examples=None, **settings):
     """Random weights and one ragged batch."""
-    examples = DOCUMENTS if package is segbot else QUESTIONS
+    examples = examples or (DOCUMENTS if package is segbot else QUESTIONS)
     config, (batch,) = package.prepare(examples, package.Config.preset(preset, **EXACT | settings))
     return random_params(package, config), batch
 

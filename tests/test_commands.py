@@ -107,7 +107,7 @@ def test_the_commands_of_an_experiment(package, run, tmp_path):
 def test_amrnn_outputs(run, reader):
     reader.save("m")
     record = json.loads(run("amrnn answer qa.csv --model m --member 0 --format jsonl"))
-    assert list(record) == ["id", "index", "choice", "probabilities"]
+    assert list(record) == ["id", "index", "choice", "probabilities", "passage"]
     assert record["probabilities"] == pytest.approx(reader.member(0).answer_many(amrnn.read("qa.csv"))[0].probabilities)
     assert run("amrnn answer tpo --model m").startswith("tpo\t")
     assert "baseline: shortest choice" in run("amrnn evaluate qa.jsonl --model m")

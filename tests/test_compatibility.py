@@ -139,7 +139,7 @@ def test_an_old_run_does_not_take_on_a_new_setting_halfway(added, message, enter
     [(segbot, "embedding encoder decoder w1 w2 v"), (amrnn, "embedding question story log_scales evidence")],
 )
 def test_a_tree_of_params_has_the_children_that_users_have_saved(package, children):
-    params, _ = case(package, dropout=0.3, l2=0.1)
+    params, _ = case(package, package.Config.first_default, dropout=0.3, l2=0.1)
     assert list(dict.fromkeys(name.partition(".")[0] for name in named(params))) == children.split()
     assert list(flax.serialization.to_state_dict(params)) == children.split()
     zeros = jax.tree.map(lambda x: 0 * x, params)

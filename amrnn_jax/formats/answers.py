@@ -2,11 +2,14 @@
 
 import dataclasses
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cache
+from pathlib import Path, PureWindowsPath
 from typing import cast
 
 from amrnn_jax.questions import Question
 from rnncore_jax.errors import InputError
+from rnncore_jax.text.transcripts import read_story
 
 _LETTER = re.compile(r"\(?([A-Za-z])[.)]?")
 _NUMBER = re.compile(r"(-?[0-9]{1,9})(?:\.0)?")
@@ -26,6 +29,21 @@ def question_at(
     unanswered = Question(where, story, question, choices)  # type: ignore[arg-type]  # It checks them itself.
     answers = cast(list[int], answer_indices(answer, unanswered.choices, where, labels))
     return dataclasses.replace(dataclasses.replace(unanswered, answers=answers), id=cast(str, id))
+
+
+def story_reader(questions: Path) -> Callable[[object, str], object]:
+    """Reads the `story_file` that a record names, once. A file of questions cannot reach outside its own folder."""
+    read_once = cache(read_story)
+
+    def story(name: object, where: str) -> object:
+        if not isinstance(name, str) or not name.strip():
+            raise InputError(f"{where}: story_file must be the name of a file, not {name!r:.80}")
+        relative = PureWindowsPath(name.strip())  # It takes either kind of slash.
+        if relative.anchor or ".." in relative.parts:
+            raise InputError(f"{where}: story_file {name!r:.80} must lie in the folder of the questions, or below it")
+        return read_once(questions.parent.joinpath(*relative.parts))
+
+    return story
 
 
 def answer_indices(answer: object, choices: Sequence[str], where: str, labels: Sequence[str] = ()) -> Sequence[object]:

@@ -5,7 +5,7 @@ from itertools import zip_longest
 from pathlib import Path
 from string import ascii_uppercase
 
-from amrnn_jax.formats.answers import question_at
+from amrnn_jax.formats.answers import question_at, story_reader
 from amrnn_jax.questions import Question
 from rnncore_jax.errors import InputError
 from rnncore_jax.text.records import json_object, json_records
@@ -15,6 +15,7 @@ Record = Mapping[str, object]
 
 
 def read_records(lines: Sequence[str], path: Path) -> Iterator[Question]:
+    story_in = story_reader(path)
     for number, value in json_records(lines, path):
         where, unnamed = f"{path}:{number}", f"{path.name}:{number}"
         if isinstance(value, list) and list(map(type, value)) == [list, list, str]:
@@ -22,6 +23,9 @@ def read_records(lines: Sequence[str], path: Path) -> Iterator[Question]:
         elif isinstance(value, dict) and "article" in value and "story" not in value:
             yield from _race(where, value.get("id", value.get("example_id", unnamed)), value)
         else:
+            record = json_object(value, where) if isinstance(value, dict) else {}
+            if "story_file" in record and "story" not in record:
+                value = record | {"story": story_in(record["story_file"], where)}
             record = json_object(value, where, "story", "question", "choices")
             yield _one_question(where, record.get("id", unnamed), record)
 

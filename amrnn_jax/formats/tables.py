@@ -1,4 +1,4 @@
-"""Questions in a table: columns `story`, `question`, one per choice, and optionally `id` and `answer`."""
+"""Questions in a table: `story` or `story_file`, `question`, a column per choice, and perhaps `id` and `answer`."""
 
 import logging
 import re
@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from amrnn_jax.formats.answers import named_positions, question_at
+from amrnn_jax.formats.answers import named_positions, question_at, story_reader
 from amrnn_jax.formats.cells import Dialect
 from amrnn_jax.questions import Question
 from rnncore_jax.errors import InputError
@@ -27,8 +27,12 @@ class _Columns(NamedTuple):
     answer: int | None
 
     @property
+    def story(self) -> str:
+        return "story" if "story" in self.headings else "story_file"
+
+    @property
     def unused(self) -> list[int]:
-        named = [self.headings.index(name) for name in ("story", "question", "id") if name in self.headings]
+        named = [self.headings.index(name) for name in (self.story, "question", "id") if name in self.headings]
         return sorted(set(range(len(self.headings))) - {*named, *self.choices.values(), self.answer})
 
 
@@ -36,7 +40,7 @@ def read_table(lines: Sequence[str], path: Path) -> Iterator[Question]:
     """Title rows may come before the headings."""
     start, dialect, headings = _find_headings(lines, path)
     columns = _columns(headings, f"{path}:{start + 1}")
-    ignored = set()
+    ignored, story_in = set(), story_reader(path)
     for offset, row in dialect.rows("".join(lines[start + 1 :]), never_speech=headings.index("question")):
         number = start + 2 + offset
         where, cells = f"{path}:{number}", row + [""] * (len(headings) - len(row))
@@ -47,7 +51,14 @@ def read_table(lines: Sequence[str], path: Path) -> Iterator[Question]:
             raise InputError(f"{where}: {len(row)} cells under {len(headings)} headings; {advice}")
         _check_short_row(row, columns, where)
         ignored |= {column for column in columns.unused if cells[column]}
-        yield _question(cells, columns, where, unnamed=f"{path.name}:{number}")
+        story = cells[headings.index(columns.story)]
+        yield _question(
+            cells,
+            columns,
+            story if columns.story == "story" else story_in(story, where),
+            where,
+            unnamed=f"{path.name}:{number}",
+        )
     if ignored:
         names = [repr(headings[i]) if headings[i] else f"number {i + 1}" for i in sorted(ignored)]
         _log.warning("%s: ignoring the column%s %s", path, "s" * (len(names) > 1), ", ".join(names))
@@ -57,7 +68,7 @@ def _find_headings(lines: Sequence[str], path: Path) -> tuple[int, Dialect, list
     for index, line in enumerate(lines[:_MOST_TITLE_LINES]):
         for delimiter in ",\t;|":
             names = [name.strip().strip('"').strip().lower() for name in line.split(delimiter)]
-            if {"story", "question"} <= set(names):
+            if "question" in names and {"story", "story_file"} & set(names):
                 return index, Dialect(line, delimiter), names
     raise InputError(f"{path}:1: not TOEFL-QA, MCTest or JSON, and no header row with 'story' and 'question'")
 
@@ -106,7 +117,7 @@ def _check_short_row(row: list[str], columns: _Columns, where: str) -> None:
             )
 
 
-def _question(cells: list[str], columns: _Columns, where: str, unnamed: str) -> Question:
+def _question(cells: list[str], columns: _Columns, story: object, where: str, unnamed: str) -> Question:
     record, labels = dict(zip(columns.headings, cells)), list(columns.choices)
     choices = [cells[column] for column in columns.choices.values()]
     while choices and not choices[-1]:
@@ -115,4 +126,4 @@ def _question(cells: list[str], columns: _Columns, where: str, unnamed: str) -> 
     counts_from_one = labels[0].isdecimal() and labels[0] != "0"
     if counts_from_one and re.search("[0-9]", answer) and answer not in choices:
         raise InputError(f"{where}: answer {answer} may count from 0 or, like the columns, from 1; use a letter")
-    return question_at(where, record.get("id") or unnamed, record["story"], record["question"], choices, answer, labels)
+    return question_at(where, record.get("id") or unnamed, story, record["question"], choices, answer, labels)

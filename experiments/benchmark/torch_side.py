@@ -46,7 +46,10 @@ def _model(
     models = [_load(twin(config, packed), _part(arrays, "weights/"), device).eval() for _ in range(members)]
     trainers = [Trainer(model) for model in models] if train else []
     for model in models if compiled else []:  # Dynamo does not trace nn.GRU, so the attention is what it can fuse.
-        setattr(model, attention, torch.compile(getattr(model, attention), dynamic=True))
+        if matching := getattr(model, "matching", None):
+            matching.compile(dynamic=True)
+        else:
+            setattr(model, attention, torch.compile(getattr(model, attention), dynamic=True))
 
     def batches() -> Iterator[Batch]:
         return (on_device(batch, device) for batch in on_host)

@@ -24,6 +24,7 @@ class Config(TypedDict):
     normalize_inputs: bool
     loss: str
     # AMRNN's.
+    reader: str
     hops: int
     attention: str
     normalization: str

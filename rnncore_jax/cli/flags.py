@@ -46,14 +46,16 @@ def add_settings(parser: Parser, config: type[Settings]) -> None:
     for field in dataclasses.fields(config):
         only_in_python = part_type(field) and not choices(field)
         if field.metadata["group"] in groups and not only_in_python:
-            _add_flag(groups[field.metadata["group"]], field)
+            in_presets = any(preset.get(field.name) for preset in config.presets.values())
+            _add_flag(groups[field.metadata["group"]], field, may_be_on=bool(field.default) or in_presets)
 
 
-def _add_flag(group: argparse._ArgumentGroup, field: Field) -> None:
+def _add_flag(group: argparse._ArgumentGroup, field: Field, may_be_on: bool) -> None:
+    """A switch that may be on without its flag gets a --no- form too."""
     text = field.metadata["help"] + ("" if field.default is None or field.type is bool else f" ({field.default})")
     add = partial(group.add_argument, f"--{field.name.replace('_', '-')}", default=argparse.SUPPRESS, help=text)
     if field.type is bool:
-        add(action=argparse.BooleanOptionalAction if field.default else "store_true")
+        add(action=argparse.BooleanOptionalAction if may_be_on else "store_true")
     elif choices(field):
         add(choices=choices(field))
     elif kind := number_type(field):

@@ -2,20 +2,27 @@
 
 import sys
 from collections.abc import Callable, Sequence
+from functools import partial
 from importlib.metadata import version
-from pathlib import Path
-from typing import get_args
+from typing import NamedTuple, get_args
 
 from rnncore_jax.cli.ending import INTERRUPTED, cause_of, end_quietly, flush_or_drop_output
 from rnncore_jax.cli.flags import Arguments, Parser
 from rnncore_jax.cli.process import set_up_process
-from rnncore_jax.model.ensemble import SomeModel
+from rnncore_jax.model.ensemble import AnyModel, SomeModel
 from rnncore_jax.nn.recurrence import Layout
 
 
+class Ready(NamedTuple):
+    """The model that a command uses without --model."""
+
+    name: str
+    load: Callable[..., AnyModel]  # It takes `recurrence=`.
+
+
 class Program:
-    def __init__(self, name: str, description: str, default_model: Path | None = None) -> None:
-        self._default_model = default_model
+    def __init__(self, name: str, description: str, ready: Ready) -> None:
+        self._ready = ready
         self._parser = Parser(prog=name, description=description)
         self._parser.add_argument("--version", action="version", version=f"{name} {version('segbot-amrnn-jax')}")
         self._commands = self._parser.add_subparsers(required=True, metavar="COMMAND", prog=name)
@@ -24,9 +31,10 @@ class Program:
         parser = self._commands.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")
         parser.set_defaults(run=run)
         if model:
-            bundled = self._default_model
-            text = "folder or hf://USER/NAME" + (" (default: the bundled English EDU model)" if bundled else "")
-            parser.add_argument("--model", metavar="DIR", default=bundled, required=not bundled, help=text)
+            parser.set_defaults(load_ready=self._ready.load)
+            parser.add_argument(
+                "--model", metavar="DIR", help=f"folder or hf://USER/NAME (default: {self._ready.name})"
+            )
             parser.add_argument("--member", type=int, metavar="I", help="use one member of an ensemble")
             parser.add_argument("--recurrence", choices=get_args(Layout), help="in place of the model's own")
         return parser
@@ -55,5 +63,6 @@ class Program:
 
 
 def load_model(model: type[SomeModel], args: Arguments) -> SomeModel:
-    loaded = model.load(args.model, args.recurrence)
+    load = args.load_ready if args.model is None else partial(model.load, args.model)
+    loaded = load(recurrence=args.recurrence)
     return loaded if args.member is None else loaded.member(args.member)

@@ -73,6 +73,7 @@ class Settings:
     text_rules: int = setting(NEWEST_RULES, "data", "how raw text is read; 1 is version 0.1's way", 1, NEWEST_RULES + 1)
 
     presets: ClassVar[Mapping[str, Mapping[str, object]]]
+    first_default: ClassVar[str] = "default"  # The preset that has the defaults of version 0.1.
     read_by_init: ClassVar[tuple[str, ...]] = ()  # The settings that may be swept, and that shape the first weights.
     featurizer: ClassVar[Featurizer | None] = None  # Set on one config by `with_featurizer`. It is not a setting.
 

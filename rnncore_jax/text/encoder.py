@@ -7,14 +7,15 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
 import jax
 import numpy as np
 from jaxtyping import Bool, Float, Int
 from safetensors import SafetensorError
+from tokenizers import Tokenizer
 
-from rnncore_jax.errors import InputError, require
+from rnncore_jax.errors import InputError
 from rnncore_jax.nn import bert as transformer
 from rnncore_jax.nn.bert import Bert
 from rnncore_jax.runtime import check_not_forked, compiled
@@ -24,9 +25,6 @@ from rnncore_jax.text.pooling import Pooling
 from rnncore_jax.text.pretrained import read_architecture, read_bert
 from rnncore_jax.text.shapes import fixed_batches, padded
 from rnncore_jax.text.word_pieces import read_tokenizer
-
-if TYPE_CHECKING:
-    from tokenizers import Tokenizer
 
 _CHUNK = 256  # Word pieces that the encoder reads at once, for word vectors.
 _WORD = 16  # Pieces kept of one word.
@@ -76,10 +74,9 @@ class Encoder:
         return re.sub(r"\W+", "-", f"{self.fingerprint} {unit} {device} {precision or 'default'}")
 
     @cached_property
-    def _tokenizer(self) -> "Tokenizer":
-        tokenizers = require("tokenizers", "encoders")
+    def _tokenizer(self) -> Tokenizer:
         try:
-            tokenizer = tokenizers.Tokenizer.from_str(self.tokenizer_json)
+            tokenizer = Tokenizer.from_str(self.tokenizer_json)
         except Exception as error:  # The library raises the base class.
             raise InputError(f"the encoder's tokenizer.json is damaged ({error})") from error
         tokenizer.no_padding()

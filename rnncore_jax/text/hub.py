@@ -5,7 +5,9 @@ import logging
 from http import HTTPStatus
 from pathlib import Path, PurePosixPath
 
-from rnncore_jax.errors import InputError, require
+import huggingface_hub as hub
+
+from rnncore_jax.errors import InputError
 
 _log = logging.getLogger(__name__)
 
@@ -37,7 +39,6 @@ class Repository:
         return {} if (path := self.find(file)) is None else dict(json.loads(path.read_bytes()))
 
     def _download(self, file: str) -> Path | None:
-        hub = require("huggingface_hub", "encoders")
         try:
             path = Path(hub.hf_hub_download(self._id, file, revision=self._commit or self._revision or None))
         except Exception as error:  # The hub's errors have no common base: HTTP, validation, offline cache.
@@ -50,7 +51,6 @@ class Repository:
 
     def _is_absent(self, file: str, error: Exception) -> bool:
         """A failed connection says nothing of that. Offline, the cache is all there is."""
-        hub = require("huggingface_hub", "encoders")
         if HTTPStatus.NOT_FOUND in (_status(error), _status(error.__cause__)):
             return True
         if hub.try_to_load_from_cache(self._id, file, revision=self._commit) is not None:  # Its absence is cached.

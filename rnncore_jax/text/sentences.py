@@ -11,6 +11,8 @@ from rnncore_jax.text.blocks import Block, blocks, paragraphs, with_line_feeds
 from rnncore_jax.text.tokens import NEWEST_RULES, OPEN_ABBREVIATION, plain, tokenize
 
 _STRETCH = 20_000  # Characters given to the sentence splitter at once, which keeps its time linear.
+_RUN_ON_WORDS = 80  # A sentence with more is taken for speech that was written without stops.
+_PIECE = regex.compile(r"(?:\S+\s*){1,20}")
 _STOP = regex.compile(r"[.?!](?=\w)")
 _WORD_WITH_A_STOP = regex.compile(rf"(?<!\S)\S*?{_STOP.pattern}\S+")
 _AFTER_ABBREVIATION = regex.compile(rf"(?<=\b(?={OPEN_ABBREVIATION})[\p{{L}}.]{{1,9}}\.\s+)", regex.VERBOSE)
@@ -33,6 +35,15 @@ def sentence_offsets(text: str, rules: int = NEWEST_RULES) -> list[int]:
 
 def split_sentences(text: str, rules: int = NEWEST_RULES) -> list[str]:
     return [text[start:end].strip() for start, end in pairwise([*sentence_offsets(text, rules), len(text)])]
+
+
+def is_run_on(sentence: str) -> bool:
+    return len(sentence.split()) > _RUN_ON_WORDS
+
+
+def in_pieces(sentence: str) -> list[str]:
+    """The sentence alone or, if it runs on, its pieces of twenty words."""
+    return [piece.rstrip() for piece in _PIECE.findall(sentence)] if is_run_on(sentence) else [sentence]
 
 
 def sentence_starts(text: str, offsets: Sequence[int], rules: int = NEWEST_RULES) -> list[int]:

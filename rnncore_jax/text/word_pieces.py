@@ -1,6 +1,8 @@
 """An encoder's tokenizer, as the JSON that the `tokenizers` library reads."""
 
-from rnncore_jax.errors import InputError, require
+import tokenizers
+
+from rnncore_jax.errors import InputError
 from rnncore_jax.text.hub import Repository
 
 _BERT_MARKS = {
@@ -31,7 +33,7 @@ def read_tokenizer(repository: Repository) -> str:
     if usual_marks is None:
         raise InputError(f"{repository.name}: its vocab.txt is for a {kind}, which needs a tokenizer.json")
     lines = vocabulary.read_text("utf-8").removesuffix("\n").split("\n")
-    tokenizer = require("tokenizers", "encoders").BertWordPieceTokenizer(
+    tokenizer = tokenizers.BertWordPieceTokenizer(
         {piece: index for index, piece in enumerate(lines)},
         lowercase=settings.get("do_lower_case", True),
         strip_accents=settings.get("strip_accents"),

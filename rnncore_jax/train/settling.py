@@ -63,6 +63,7 @@ def settle(
     first_release = resumed is not None and is_first_release(resumed)
     if first_release:
         given = _as_first_release_read(given, kind.config_type)
+        preset = kind.config_type.first_default if preset == "default" else preset
     given = {"buckets": _usual_buckets(resumed), **expand_sweep(kind.config_type, given)}
     if init_from is None:
         start, config = None, kind.config_type.preset(preset, **{**implied, **given})

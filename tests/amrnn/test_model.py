@@ -38,8 +38,8 @@ def test_paper_preset_equals_the_equations(attention, hops):
     assert_close(amrnn.loss(params, batch), np.mean(losses), 1e-4)
 
 
-def test_default_preset_equals_its_equations():
-    params, batch = case(amrnn, hops=2)
+def test_evidence_preset_equals_its_equations():
+    params, batch = case(amrnn, "evidence", hops=2)
     exact, found, losses = oracles.float64(params), np.exp(amrnn.log_probabilities(params, batch)), []
     for row, column in np.argwhere(batch.examples >= 0):
         question = QUESTIONS[batch.examples[row, column]]
@@ -83,7 +83,7 @@ def test_the_papers_sum_keeps_its_sign_and_has_no_pole():
 def test_evidence_prefers_the_choice_near_the_questions_words():
     story = ["the fox hid a key .", "so . " * 100, "the owl found a map ."]
     question = amrnn.Question("", story, "what did the owl find ?", ["key", "map", "hat"])
-    (example,) = encode_corpus([question], FEATURIZER, amrnn.Config()).examples
+    (example,) = encode_corpus([question], FEATURIZER, amrnn.Config(evidence=True)).examples
     passage = example.items[0].evidence[:, FEATURES.index("best passage (15, 40)")]
     assert passage[1] > passage[0] >= passage[2]
 

@@ -73,7 +73,7 @@ def test_predictions_from_elsewhere_are_indices_or_scores(reader):
 
 
 def test_evidence_and_pruning_are_the_same_in_parts(monkeypatch):
-    model = amrnn.new(QUESTIONS, hidden=2, prune=12)
+    model = amrnn.new(QUESTIONS, hidden=2, prune=12, evidence=True)
     (whole,) = model.batches(QUESTIONS)
     monkeypatch.setattr(evidence, "_MOST_ELEMENTS", 1)
     assert_close(model.batches(QUESTIONS)[0], whole)

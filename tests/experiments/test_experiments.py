@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import amrnn_jax as amrnn
-from experiments import choi, corpora, harness, toefl_controls, wikipedia
+from experiments import choi, corpora, harness, qa_controls, wikipedia
 from rnncore_jax.errors import InputError
 from segbot_jax import metrics
 from tests.support import python
@@ -65,7 +65,7 @@ def test_a_bad_download_says_where_to_put_the_files(server):
 
 def test_the_pinned_hashes_are_those_of_the_corpora(data):
     for name, source in corpora.SOURCES.items():
-        if name != "wikispeedia" or (data / name).is_dir():  # Only the bundled model needs it.
+        if name not in ("wikispeedia", "race") or (data / name).is_dir():  # No test reads these two.
             assert corpora.content_hash(data / name, source.used) == source.sha256, name
 
 
@@ -113,12 +113,10 @@ def test_the_untrained_split_finds_blocks():
     assert choi.best_split(np.eye(3)[[0, 0, 0, 1, 1, 2, 2, 2]], penalty=1.0) == [0, 3, 5]
 
 
-def test_toefl_controls():
+def test_qa_controls():
     questions = [amrnn.Question("", [" ".join(f"{c}{i}" for i in range(2000))], "a5 ?", ["a900", "a6"]) for c in "abc"]
-    assert all(a.story != b.story for a, b in zip(questions, toefl_controls.wrong_story(questions)))
-    heard = toefl_controls.with_word_errors(questions, 0.3)[0].story[0].split()
-    assert sum(not word.startswith("a") for word in heard) / 2000 == pytest.approx(0.3 * 0.8 * 2 / 3, abs=0.03)
-    assert np.argmax(toefl_controls.sliding_window(questions[0])) == 1
+    assert all(a.story != b.story for a, b in zip(questions, qa_controls.wrong_story(questions)))
+    assert np.argmax(qa_controls.sliding_window(questions[0])) == 1
 
 
 @pytest.mark.slow

@@ -14,7 +14,7 @@ from experiments.bridge import twin_arrays, twin_config
 from rnncore_jax.nn.trees import select
 from rnncore_jax.train.step import Recipe, init_state, train_step
 from segbot_jax.cli import main as segbot_main
-from tests.support import DOCUMENTS, EXACT, QUESTIONS, assert_close, case, random_params, stacked
+from tests.support import DOCUMENTS, EXACT, LONG_QUESTIONS, QUESTIONS, assert_close, case, random_params, stacked
 
 torch = pytest.importorskip("torch")
 
@@ -22,11 +22,15 @@ from experiments.twins.amrnn import AMRNN  # noqa: E402
 from experiments.twins.segbot import SegBot  # noqa: E402
 from experiments.twins.training import Trainer  # noqa: E402
 
+# A weight that moves all choices alike has a gradient of rounding errors. Hard clipping keeps it below Adam's epsilon.
+MATCHING = {"examples": LONG_QUESTIONS, "clip": 1e-3}
 CASES = {
     "segbot-default": (segbot, "default", {"l2": 0.01}),
     "segbot-pytorch": (segbot, "pytorch", {"layers": 2, "normalize_inputs": True}),
     "segbot-paper": (segbot, "paper", {"layers": 2}),
-    "amrnn-default": (amrnn, "default", {"hops": 3}),
+    "amrnn-default": (amrnn, "default", MATCHING | {"hops": 3}),
+    "amrnn-default-by-sentence": (amrnn, "default", MATCHING | {"attention": "sentence", "hops": 1, "evidence": True}),
+    "amrnn-evidence": (amrnn, "evidence", {"hops": 3}),
     "amrnn-paper": (amrnn, "paper", {"attention": "sentence", "layers": 2, "hops": 3}),
 }
 
@@ -38,7 +42,7 @@ def arrays(pairs):
 @pytest.mark.parametrize("name", CASES)
 def test_equal_to_the_twin(name):
     package, preset, settings = CASES[name]
-    params, batch = case(package, preset, learning_rate=0.01, clip=0.5, **settings)
+    params, batch = case(package, preset, **{"learning_rate": 0.01, "clip": 0.5} | settings)
     config, twin_type = params.config, SegBot if package is segbot else AMRNN
     loss, gradients = jax.jit(jax.value_and_grad(package.loss))(params, batch)
     recipe = Recipe(config, package.loss)
@@ -57,7 +61,11 @@ def test_equal_to_the_twin(name):
             )
             assert_close(segbot.decode(params, batch).probability, twin.predict(inputs).numpy(), 1e-4)
         else:
-            (scores, attention), ours, asked = twin(inputs), amrnn.forward(params, batch), batch.choice_mask.any(2)
+            (scores, attention), ours, asked = (
+                twin.eval()(inputs),
+                amrnn.forward(params, batch),
+                batch.choice_mask.any(2),
+            )
             assert_close(ours.scores[batch.choice_mask], scores.detach().numpy()[batch.choice_mask], 1e-4)
             assert_close(ours.attention[:, asked], torch.stack(attention).detach().numpy()[:, asked], 1e-4)
 
@@ -164,7 +172,7 @@ def test_every_gru_that_runs_is_flattened_last_and_in_its_twins_mode(packed, mon
 
     monkeypatch.setattr(torch.nn.GRU, "flatten_parameters", flatten)
     monkeypatch.setattr(torch.nn.GRU, "forward", lambda gru, *given: ran.append(gru) or forward(gru, *given))
-    params, batch = case(amrnn, layers=2)
+    params, batch = case(amrnn, "evidence", layers=2)
     trainer = Trainer(AMRNN(twin_config(params.config), packed).to(torch.float32))
     for twin, training in ((trainer.model, True), (trainer.averaged, False)):
         ran.clear()

@@ -244,8 +244,9 @@ def test_fine_tuning_keeps_amrnns_evidence_and_pruning_on_the_frozen_vectors(tmp
     build(tmp_path)
     story = ["the pump stopped .", "because when .", "when the pump ."]
     questions = [amrnn.Question("", story, "when ?", ["the pump", "stopped", "because ."], [0])]
-    frozen = amrnn.new(questions, encoder=tmp_path, encoder_layers=1, hidden=2, prune=8)
-    tuned, stems = amrnn.new(questions, init_from=frozen, fine_tune=True), amrnn.new(questions, hidden=2, prune=8)
+    small = {"hidden": 2, "prune": 8, "evidence": True}
+    frozen = amrnn.new(questions, encoder=tmp_path, encoder_layers=1, **small)
+    tuned, stems = amrnn.new(questions, init_from=frozen, fine_tune=True), amrnn.new(questions, **small)
     (expected,), (found,), (by_stems,) = (model.batches(questions) for model in (frozen, tuned, stems))
     assert_close([found.evidence, found.sentence_ends], [expected.evidence, expected.sentence_ends])
     assert not np.allclose(by_stems.evidence, expected.evidence, atol=0.1)

@@ -14,6 +14,7 @@ from tests import samples
 
 READERS = {name: (segbot.read, text) for name, text in samples.SEGMENTS.items()}
 READERS |= {name: (amrnn.read, text) for name, text in samples.QUESTIONS.items()}
+READERS |= {name: (amrnn.read_story, text) for name, text in samples.STORIES.items()}
 READERS["vectors.txt"] = (read_vectors, "2 2\na 1.5 2\nb 3 4\n")
 PIECES = [
     b"\n",

@@ -144,6 +144,7 @@ def test_the_callers_way_of_splitting_is_obeyed(sentences, hyphens):
 @both
 def test_a_preset_is_not_crossed_with_another_starting_model(package):
     default, paper = (package.new(EXAMPLES[package], preset=preset, **EXACT) for preset in ("default", "paper"))
-    with pytest.raises(package.InputError, match="preset paper has reset before, but the model in init_from has after"):
+    clash = "reset before, but the model in init_from has after" if package is segbot else "reader summary, but"
+    with pytest.raises(package.InputError, match=f"preset paper has {clash}"):
         package.fit(EXAMPLES[package], preset="paper", init_from=default)
     assert_close(package.new(EXAMPLES[package], preset="paper", init_from=paper).params, paper.params, 0)

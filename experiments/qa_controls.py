@@ -1,13 +1,14 @@
-"""Baselines and altered questions that show what a TOEFL-QA score rests on."""
+"""Baselines and altered questions that show what a score on questions rests on."""
 
 import dataclasses
-import random
 from collections import Counter
 from collections.abc import Sequence
+from typing import TypedDict
 
 import numpy as np
 
-from amrnn_jax import Question
+from amrnn_jax import Question, Reader, metrics
+from experiments.harness import percent
 from rnncore_jax.text.encoder import Encoder
 
 
@@ -18,21 +19,39 @@ def wrong_story(questions: Sequence[Question]) -> list[Question]:
     return [dataclasses.replace(question, story=other[question.story]) for question in questions]
 
 
-def with_word_errors(questions: Sequence[Question], rate: float) -> list[Question]:
-    """Simulated recognition errors in the stories: 70% substitutions, 20% deletions and 10% insertions.
+class Controlled(TypedDict, total=False):
+    """Scores, beside what the same model gets on the wrong story, and the 95% interval of the difference."""
 
-    The wrong words are drawn from the stories by frequency. A real recogniser's would sound like the right ones.
-    """
-    rng, stories = random.Random(0), list(dict.fromkeys(question.story for question in questions))
-    pool = [word for story in stories for sentence in story for word in sentence.split() if word[0].isalnum()]
+    test: metrics.AnswerScores
+    wrong_story: float
+    gap_interval: list[float]
 
-    def heard(word: str) -> list[str]:
-        if not word[0].isalnum() or rng.random() >= rate:
-            return [word]
-        return rng.choices([[rng.choice(pool)], [], [word, rng.choice(pool)]], [7, 2, 1])[0]
 
-    noisy = {story: [" ".join(w for word in one.split() for w in heard(word)) for one in story] for story in stories}
-    return [dataclasses.replace(question, story=noisy[question.story]) for question in questions]
+COLUMNS = ["accuracy", "95% interval", "wrong story", "95% interval of the gap"]
+
+
+def hits(model: Reader, questions: Sequence[Question]) -> list[bool]:
+    return metrics.hits(questions, [outcome.together for outcome in model.outcomes(questions)])
+
+
+def controlled(model: Reader, test: Sequence[Question]) -> Controlled:
+    outcomes = model.outcomes(test)
+    right = metrics.hits(test, [outcome.together for outcome in outcomes])
+    return {
+        "test": metrics.summarize(test, outcomes),
+        **against_wrong_story(test, right, hits(model, wrong_story(test))),
+    }
+
+
+def against_wrong_story(questions: Sequence[Question], right: Sequence[bool], wrong: Sequence[bool]) -> Controlled:
+    gap = metrics.interval_by_story(questions, np.subtract(right, wrong, dtype=float).tolist())
+    return {"wrong_story": float(np.mean(wrong)), "gap_interval": gap}
+
+
+def cells(result: Controlled) -> list[str]:
+    """Under `COLUMNS`."""
+    interval, gap = (" to ".join(map(percent, one)) for one in (result["test"]["interval"], result["gap_interval"]))
+    return [percent(result["test"]["accuracy"]), interval, percent(result["wrong_story"]), gap]
 
 
 def sliding_window(question: Question) -> list[float]:

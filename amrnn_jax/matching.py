@@ -1,0 +1,161 @@
+"""The default reader: every word of the question and of each choice hops through the story.
+
+One BiGRU encodes all texts, and a word is its vector joined with its state. So cosine attention finds equal and similar
+words before any training, and training has something to improve on.
+"""
+
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float
+
+from amrnn_jax.attention import Reading
+from amrnn_jax.layout import Batch
+from amrnn_jax.params import Matching, MatchingHop, Params
+from amrnn_jax.passages import BLOCK, best_in_passages, by_block, sentence_means
+from amrnn_jax.text_words import Texts
+from rnncore_jax.nn.arrays import AnyArray
+from rnncore_jax.nn.bert import Affine
+from rnncore_jax.nn.bigru import bigru
+from rnncore_jax.nn.dropout import Dropout
+from rnncore_jax.nn.embedding import Lookup
+from rnncore_jax.nn.masking import inverse_norm, masked_softmax
+
+Words = Float[Array, "stories text_words width"]  # Those of a story's questions and choices.
+Story = Float[Array, "stories words width"]
+StoryMask = Bool[AnyArray, "stories words"]
+Attention = Float[Array, "stories questions texts words"]
+Fit = Float[Array, "stories questions texts 2"]  # How well a text's best passage matches, and the question's does.
+
+_STATE_WEIGHT = 0.5  # Of a word's state beside its vector.
+_PRIOR_WORDS = 8  # Zero vectors that join a story's words in their mean.
+_FOCUS_SCALE = 4  # Mean cosines differ by little, so the weights on them are in larger units.
+_RIVAL_SCALE = 8  # And so do the choices' fits.
+
+
+def read(params: Params, x: Float[Array, "distinct features"], batch: Batch, dropout: Dropout) -> Reading:
+    """Encode, hop, compare each word with what it read, and judge each choice by its words."""
+    config, weights = params.config, params.matching
+    assert weights is not None
+    lines, layout = batch.text_lines, batch.text_words
+    words = lines.at(encode(params, x, batch.texts, lines.mask, dropout.at(lines.unsharded)), layout.slot)
+    if config.hops:
+        story = encode(params, x, batch.story, batch.story_mask, dropout)
+        words, story = centred(words, story, batch.story_mask)
+    texts = Texts.of(layout, words @ weights.importance, lines.first.shape[1:])
+    words = unit(words)
+
+    if config.hops:
+        story = unit(story if config.attention == "word" else sentence_means(story, batch))
+        query, attention, fit = hops(params, words, texts, story, batch.attended(config.attention))
+    else:
+        query, attention = words, jnp.zeros((0, *lines.first.shape, batch.story.shape[1]))
+        fit = jnp.zeros((*lines.first.shape, 2))
+    findings = texts.mean(compare(weights, words, query - words, dropout))
+    return Reading(judge(weights, findings, fit[:, :, 1:], batch.choice_mask), attention)
+
+
+@jax.named_scope("encode")
+def encode(
+    params: Params, x: Float[Array, "distinct features"], tokens: AnyArray, mask: AnyArray, dropout: Dropout
+) -> Float[Array, "rows time width"]:
+    """S_t = [x_t || y_f(t) || y_b(t)]."""
+    states = bigru(params.story, Lookup(x, tokens), mask, params.config.scan, dropout)[-1]
+    return jnp.concatenate([x[tokens], _STATE_WEIGHT * states], axis=-1)
+
+
+def centred(words: Words, story: Story, mask: StoryMask) -> tuple[Words, Story]:
+    """What all of a story's words share says nothing about any passage. A very short story keeps some of it."""
+    shares = mask / (mask.sum(1, keepdims=True) + _PRIOR_WORDS)
+    centre = shares[:, None].astype(story.dtype) @ story
+    return words - centre, story - centre
+
+
+def unit(x: Float[Array, "*batch width"]) -> Float[Array, "*batch width"]:
+    return x * inverse_norm(x)[..., None]
+
+
+def hops(
+    params: Params, words: Words, texts: Texts, story: Story, mask: StoryMask
+) -> tuple[Words, Float[Array, "hops stories questions texts words"], Fit]:
+    """The words with all that they read added, each hop's attention, and the hops' mean fit."""
+    config, weights = params.config, params.matching
+    assert weights is not None
+
+    def one_hop(query: Words, own: MatchingHop | None) -> tuple[Words, tuple[Attention, Fit]]:
+        if config.hop is None:
+            assert own is not None
+            return hop(own, query, texts, story, mask)
+        query, attention = config.hop(params.hop, query, story, mask)
+        return query, (texts.mean(attention), jnp.zeros((len(story), *texts.shape, 2)))
+
+    query, (attention, fit) = jax.lax.scan(one_hop, words, weights.hops, length=config.hops, unroll=4)
+    return query, attention, fit.mean(0)
+
+
+@jax.named_scope("hop")
+def hop(
+    weights: MatchingHop, query: Words, texts: Texts, story: Story, mask: StoryMask
+) -> tuple[Words, tuple[Attention, Fit]]:
+    """Find the passages that match the question and each choice. Then each word reads there, and adds what it read."""
+
+    def cosines(query: Words) -> Float[Array, "stories text_words words"]:
+        return (unit(query) @ story.mT).astype(jnp.float32)
+
+    def match_passages(texts: Texts, query: Words) -> tuple[list[Array], None]:
+        return [texts.mean(best) for best in best_in_passages(cosines(query), mask)], None
+
+    def attend(focus: Array, texts: Texts, query: Words) -> tuple[Attention, Words]:
+        bias = jnp.repeat(texts.to_words(focus), BLOCK, axis=-1)[..., : story.shape[1]]
+        attention = masked_softmax(jnp.exp(weights.log_scale) * cosines(query) + bias, mask[:, None])
+        return texts.mean(attention), attention.astype(story.dtype) @ story
+
+    matches, _ = texts.in_parts(match_passages, query, story.shape[1])
+    focus, fit = focus_on_passages(weights, jnp.stack(matches, axis=-1), by_block(mask, False).any(-1))
+    attention, found = texts.in_parts(partial(attend, focus), query, story.shape[1])
+    return query + weights.gain * found, (attention, fit)
+
+
+def focus_on_passages(
+    weights: MatchingHop,
+    matches: Float[Array, "stories questions texts blocks passage_lengths"],
+    mask: Bool[Array, "stories blocks"],
+) -> tuple[Float[Array, "stories questions texts blocks"], Fit]:
+    """A choice is drawn to where both it and the question match. The question is drawn to where it does."""
+    is_choice = jnp.arange(matches.shape[2])[:, None] > 0
+    by_question, by_itself = (matches[:, :, :1] * weights.focus[0]).sum(-1), (matches * weights.focus[1]).sum(-1)
+    pull = by_question + is_choice * by_itself
+    passages = masked_softmax(_FOCUS_SCALE * pull, mask[:, None, None])
+    at_its_own, at_the_questions = (passages * pull).sum(-1) / 2, (passages[:, :, :1] * matches[..., 0]).sum(-1)
+    return _FOCUS_SCALE * pull, jnp.stack([at_its_own, at_the_questions], axis=-1)
+
+
+@jax.named_scope("compare")
+def compare(
+    weights: Matching, words: Words, found: Words, dropout: Dropout
+) -> Float[Array, "stories text_words features"]:
+    """What a small layer makes of each word beside what it read. Last comes their plain product."""
+    width = words.shape[-1]  # An element of a unit vector has a size of about 1 / sqrt(width).
+    product = (words * found).sum(-1, keepdims=True)
+    pair = [words * found * (width / 3), (words - found) * width**0.5, product * width**0.5]
+    return jnp.concatenate([dropout(layer(weights.compare, pair), "findings"), product], axis=-1)
+
+
+@jax.named_scope("judge")
+def judge(
+    weights: Matching,
+    findings: Float[Array, "stories questions texts features"],
+    fit: Float[Array, "stories questions choices 2"],
+    mask: Bool[AnyArray, "stories questions choices"],
+) -> Float[Array, "stories questions choices"]:
+    """From a choice's findings, the question's, and its passages' fit, also as against the other choices'."""
+    own, product = findings[:, :, 1:, :-1], findings[:, :, 1:, -1]
+    asked = jnp.broadcast_to(findings[:, :, :1, :-1], own.shape)
+    usual = jnp.sum(fit * mask[..., None], 2, keepdims=True) / jnp.maximum(mask.sum(2), 1)[..., None, None]
+    opinion = layer(weights.judge, [own, asked, 2 * fit, _RIVAL_SCALE * (fit - usual)]) @ weights.verdict
+    return opinion + 2 * (weights.direct[0] * product + weights.direct[1] * fit[..., 0])
+
+
+def layer(weights: Affine, inputs: list[Array]) -> Array:
+    return jax.nn.relu(jnp.concatenate(inputs, axis=-1) @ weights.weight + weights.bias)

@@ -1,0 +1,42 @@
+"""Stretches of a story: overlapping passages, which need no punctuation, and sentences."""
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Shaped
+
+from amrnn_jax.layout import Batch
+from rnncore_jax.nn.arrays import AnyArray
+
+BLOCK = 8  # Words. Each block is the middle of a passage of every length.
+REACHES = (1, 3)  # Blocks on either side of the middle one, so passages have 24 and 56 words.
+NO_MATCH = -2.0  # Below every cosine.
+
+
+def by_block(x: Shaped[AnyArray, "*batch words"], filler: float | bool) -> Shaped[Array, "*batch blocks block"]:
+    widths = [(0, 0)] * (x.ndim - 1) + [(0, -x.shape[-1] % BLOCK)]
+    return jnp.pad(x, widths, constant_values=filler).reshape(*x.shape[:-1], -1, BLOCK)
+
+
+def best_in_passages(
+    cosines: Float[Array, "stories text_words words"], mask: Bool[AnyArray, "stories words"]
+) -> list[Float[Array, "stories text_words blocks"]]:
+    """For each of the `REACHES`: every word's best cosine within the passage around each block."""
+    best = by_block(jnp.where(mask[:, None], cosines, NO_MATCH), NO_MATCH).max(-1)
+
+    def within(reach: int) -> Array:
+        padded = jnp.pad(best, ((0, 0), (0, 0), (reach, reach)), constant_values=NO_MATCH)
+        return jnp.stack([padded[..., shift : shift + best.shape[-1]] for shift in range(2 * reach + 1)]).max(0)
+
+    return list(map(within, REACHES))
+
+
+def sentence_means(story: Float[Array, "stories words width"], batch: Batch) -> Float[Array, "stories words width"]:
+    """Each word's place holds the mean of its sentence."""
+
+    def of_one_story(words: Array, ends: Array, mask: Array) -> Array:
+        sentence = jnp.cumsum(ends) - ends
+        sums = jax.ops.segment_sum(words * mask[:, None], sentence, len(words))
+        counts = jax.ops.segment_sum(mask.astype(jnp.int32), sentence, len(words))
+        return (sums / jnp.maximum(counts, 1)[:, None])[sentence]
+
+    return jax.vmap(of_one_story)(story, batch.sentence_ends, batch.story_mask)
