@@ -54,7 +54,7 @@ def encode_corpus(questions: Sequence[Question], featurizer: Featurizer, config:
     table, rows = featurizer.encode(texts, config.hashes, given=given, fine_tune=config.fine_tune, cache=cache)
     matched = table.vectors  # What evidence and pruning compare. Without any, they compare stems.
     if config.match_stems:
-        matched = matched[:, :0]
+        matched = np.zeros((matched.shape[0], 0), np.float32)
     elif config.train_encoder and (config.evidence or config.prune):  # They are untrained, so they stay frozen.
         matched = featurizer.encode(texts, config.hashes, cache=cache)[0].vectors
 

@@ -11,6 +11,7 @@ import numpy as np
 from jaxtyping import Float, Int
 from scipy.ndimage import maximum_filter1d
 
+from rnncore_jax.data.streamed import StreamedVectors
 from rnncore_jax.text.shapes import split_like
 
 _CHOICE_WINDOWS, _QUESTION_WINDOWS = (15, 30, 60), (40, 120)  # Story words around one place.
@@ -36,7 +37,7 @@ class Matcher:
         self,
         words: Sequence[Sequence[str]],
         rows: Sequence[np.ndarray],
-        vectors: Float[np.ndarray, "rows width"],
+        vectors: Float[np.ndarray, "rows width"] | StreamedVectors,
         sentences: Sequence[int],
     ) -> None:
         self._words, self._rows, self._vectors, self._sentences = words, rows, vectors, sentences

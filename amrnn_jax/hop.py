@@ -15,8 +15,9 @@ from rnncore_jax.nn.arrays import AnyArray, Tree
 class Hop(Part):
     """`init(key, width)` draws its weights, which all hops share. `read(weights, query, story, mask)` reads once.
 
-    `query` is [stories, questions, width], `story` is [stories, words, width] and `mask` is [stories, words].
-    It returns the next query, and its attention [stories, questions, words].
+    `query` is [stories, queries, width], `story` is [stories, words, width] and `mask` is [stories, words].
+    It returns the next query, and its attention [stories, queries, words].
+    A query is a word of a question or a choice or, in the summary reader, a whole question.
     """
 
     read: Callable[[Tree, Array, Array, Array], tuple[Array, Array]]

@@ -15,7 +15,7 @@ from amrnn_jax.layout import Batch
 from amrnn_jax.params import Matching, MatchingHop, Params
 from amrnn_jax.passages import BLOCK, best_in_passages, by_block, sentence_means
 from amrnn_jax.text_words import Texts
-from rnncore_jax.nn.arrays import AnyArray
+from rnncore_jax.nn.arrays import AnyArray, Tree
 from rnncore_jax.nn.bert import Affine
 from rnncore_jax.nn.bigru import bigru
 from rnncore_jax.nn.dropout import Dropout
@@ -83,9 +83,8 @@ def hops(
     config, weights = params.config, params.matching
     assert weights is not None
 
-    def one_hop(query: Words, own: MatchingHop | None) -> tuple[Words, tuple[Attention, Fit]]:
+    def one_hop(query: Words, own: Tree) -> tuple[Words, tuple[Attention, Fit]]:
         if config.hop is None:
-            assert own is not None
             return hop(own, query, texts, story, mask)
         query, attention = config.hop(params.hop, query, story, mask)
         return query, (texts.mean(attention), jnp.zeros((len(story), *texts.shape, 2)))

@@ -39,4 +39,4 @@ def sentence_means(story: Float[Array, "stories words width"], batch: Batch) -> 
         counts = jax.ops.segment_sum(mask.astype(jnp.int32), sentence, len(words))
         return (sums / jnp.maximum(counts, 1)[:, None])[sentence]
 
-    return jax.vmap(of_one_story)(story, batch.sentence_ends, batch.story_mask)
+    return jax.vmap(of_one_story)(story, jnp.asarray(batch.sentence_ends), jnp.asarray(batch.story_mask))

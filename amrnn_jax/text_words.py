@@ -44,10 +44,10 @@ class Texts(NamedTuple):
 
     text: Int[AnyArray, "stories text_words"]
     share: Float[Array, "stories text_words"]  # Of each word in its text's mean.
-    shape: tuple[int, int]  # The questions of a story, and the texts of a question.
+    shape: tuple[int, ...]  # The questions of a story, and the texts of a question.
 
     @classmethod
-    def of(cls, words: TextWords, importance: Float[Array, "stories text_words"], shape: tuple[int, int]) -> Self:
+    def of(cls, words: TextWords, importance: Float[Array, "stories text_words"], shape: tuple[int, ...]) -> Self:
         weight = jnp.where(words.text >= 0, jax.nn.sigmoid(importance.astype(jnp.float32)) + 1e-6, 0)
         unnormalised = cls(words.text, weight, shape)
         totals = unnormalised.to_words(unnormalised.mean(jnp.ones((*weight.shape, 1))))[..., 0]

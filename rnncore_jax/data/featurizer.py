@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float
 
+from rnncore_jax.data.streamed import word_vectors
 from rnncore_jax.data.table import Chunks, Rows, Table
 from rnncore_jax.errors import InputError
 from rnncore_jax.text.encoder import Encoder
@@ -67,7 +68,7 @@ class Featurizer:
                 chunks = Chunks(self.source, *self.source.chunks(plain))
                 table = Table(ids[flat], np.zeros((len(flat), 0), np.float32), chunks)
             else:
-                table = Table(ids[flat], self.source.word_vectors(plain, cache))
+                table = Table(ids[flat], word_vectors(self.source, plain, cache))
         else:
             vectors = np.zeros((len(words), 0), np.float32) if self.source is None else self.source.lookup(words)
             return Table(ids, vectors), split_like(flat, sequences)

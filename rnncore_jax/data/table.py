@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Int, Real
 
+from rnncore_jax.data.streamed import StreamedVectors
 from rnncore_jax.nn.embedding import Pieces, Tokens
 from rnncore_jax.text.encoder import Encoder
 from rnncore_jax.text.shapes import Sizes, end_to_end, split_like
@@ -35,7 +36,7 @@ class Table:
     """A row per distinct word, or per occurrence where vectors depend on context."""
 
     ids: Int[np.ndarray, "rows features"]
-    vectors: Real[np.ndarray, "rows width"]  # Bags of words are kept as bytes.
+    vectors: Real[np.ndarray, "rows width"] | StreamedVectors  # Bags of words are kept as bytes.
     chunks: Chunks | None = None
 
     def measure(self, sequences: Sequence[Rows], at_least: int = 1) -> Sizes:

@@ -12,13 +12,14 @@ from safetensors.numpy import save_file
 
 import amrnn_jax as amrnn
 import segbot_jax as segbot
+from rnncore_jax.data import streamed
 from rnncore_jax.nn import bert
 from rnncore_jax.text import encoder as module
 from rnncore_jax.text.encoder import Encoder
 from rnncore_jax.text.hub import Repository
 from segbot_jax.batching import epochs
 from segbot_jax.toy import clauses
-from tests.support import SMALL, assert_close
+from tests.support import QUESTIONS, SMALL, assert_close
 
 torch = pytest.importorskip("torch")
 transformers = pytest.importorskip("transformers")
@@ -250,6 +251,15 @@ def test_fine_tuning_keeps_amrnns_evidence_and_pruning_on_the_frozen_vectors(tmp
     (expected,), (found,), (by_stems,) = (model.batches(questions) for model in (frozen, tuned, stems))
     assert_close([found.evidence, found.sentence_ends], [expected.evidence, expected.sentence_ends])
     assert not np.allclose(by_stems.evidence, expected.evidence, atol=0.1)
+
+
+def test_a_large_corpus_is_streamed_from_the_cache_in_the_same_batches(tmp_path, monkeypatch):
+    build(tmp_path)
+    model = amrnn.new(QUESTIONS, encoder=tmp_path, encoder_layers=1, hidden=2, batch_size=1, evidence=True)
+    held = list(model.batches(QUESTIONS))
+    monkeypatch.setattr(streamed, "MOST_BYTES_HELD", 0)
+    assert isinstance(model.encode(QUESTIONS).table.vectors, streamed.StreamedVectors)
+    assert_close(list(model.batches(QUESTIONS)), held, 0)
 
 
 def test_each_shard_fine_tunes_on_its_own_chunks_with_the_whole_batchs_dropout(tmp_path):

@@ -23,6 +23,9 @@ def sentences(count, length):
 LARGE = {
     "story": """
 question = amrnn.Question("", " ".join(sentences(5000, 15)), "Who?", sentences(256, 999))
+amrnn.new([question], preset="evidence").answer_many([question])""",
+    "matched story": """
+question = amrnn.Question("", " ".join(sentences(5000, 15)), "Who?", sentences(4, 999))
 amrnn.new([question]).answer_many([question])""",
     "topics": """
 model = segbot.new([segbot.Document("", sentences(9, 9), level="topic")])
