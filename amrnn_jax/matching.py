@@ -13,7 +13,8 @@ from jaxtyping import Array, Bool, Float
 from amrnn_jax.attention import Reading
 from amrnn_jax.layout import Batch
 from amrnn_jax.params import Matching, MatchingHop, Params
-from amrnn_jax.passages import BLOCK, best_in_passages, by_block, sentence_means
+from amrnn_jax.passages import BLOCK, REACHES, best_in_passages, by_block, sentence_means
+from amrnn_jax.shared_rows import SharedRows
 from amrnn_jax.text_words import Texts
 from rnncore_jax.nn.arrays import AnyArray, Tree
 from rnncore_jax.nn.bert import Affine
@@ -38,31 +39,31 @@ def read(params: Params, x: Float[Array, "distinct features"], batch: Batch, dro
     """Encode, hop, compare each word with what it read, and judge each choice by its words."""
     config, weights = params.config, params.matching
     assert weights is not None
-    lines, layout = batch.text_lines, batch.text_words
-    words = lines.at(encode(params, x, batch.texts, lines.mask, dropout.at(lines.unsharded)), layout.slot)
+    words, story = encode(params, x, batch, dropout)
     if config.hops:
-        story = encode(params, x, batch.story, batch.story_mask, dropout)
         words, story = centred(words, story, batch.story_mask)
-    texts = Texts.of(layout, words @ weights.importance, lines.first.shape[1:])
+    shape = batch.text_lines.first.shape  # Stories, questions and texts.
+    texts = Texts.of(batch.text_words, words @ weights.importance, shape[1:])
     words = unit(words)
 
     if config.hops:
         story = unit(story if config.attention == "word" else sentence_means(story, batch))
         query, attention, fit = hops(params, words, texts, story, batch.attended(config.attention))
     else:
-        query, attention = words, jnp.zeros((0, *lines.first.shape, batch.story.shape[1]))
-        fit = jnp.zeros((*lines.first.shape, 2))
+        query, attention, fit = words, jnp.zeros((0, *shape, batch.story.shape[1])), jnp.zeros((*shape, 2))
     findings = texts.mean(compare(weights, words, query - words, dropout))
     return Reading(judge(weights, findings, fit[:, :, 1:], batch.choice_mask), attention)
 
 
 @jax.named_scope("encode")
 def encode(
-    params: Params, x: Float[Array, "distinct features"], tokens: AnyArray, mask: AnyArray, dropout: Dropout
-) -> Float[Array, "rows time width"]:
-    """S_t = [x_t || y_f(t) || y_b(t)]."""
-    states = bigru(params.story, Lookup(x, tokens), mask, params.config.scan, dropout)[-1]
-    return jnp.concatenate([x[tokens], _STATE_WEIGHT * states], axis=-1)
+    params: Params, x: Float[Array, "distinct features"], batch: Batch, dropout: Dropout
+) -> tuple[Words, Float[Array, "stories encoded width"]]:
+    """S_t = [x_t || y_f(t) || y_b(t)], for the questions and choices and for the story. 0 hops need no story."""
+    rows = SharedRows(batch, batch.story.shape[1] if params.config.hops else 0)
+    states = bigru(params.story, Lookup(x, rows.tokens), rows.mask, params.config.scan, dropout.at(rows.coordinates))
+    encoded = jnp.concatenate([jnp.take(x, rows.tokens, axis=0, mode="clip"), _STATE_WEIGHT * states[-1]], axis=-1)
+    return rows.text_words(encoded), rows.stories(encoded)
 
 
 def centred(words: Words, story: Story, mask: StoryMask) -> tuple[Words, Story]:
@@ -102,8 +103,9 @@ def hop(
     def cosines(query: Words) -> Float[Array, "stories text_words words"]:
         return (unit(query) @ story.mT).astype(jnp.float32)
 
-    def match_passages(texts: Texts, query: Words) -> tuple[list[Array], None]:
-        return [texts.mean(best) for best in best_in_passages(cosines(query), mask)], None
+    def match_passages(texts: Texts, query: Words) -> tuple[Array, None]:
+        matches = texts.mean(best_in_passages(cosines(query), mask))
+        return matches.reshape(*matches.shape[:3], len(REACHES), -1), None
 
     def attend(focus: Array, texts: Texts, query: Words) -> tuple[Attention, Words]:
         bias = jnp.repeat(texts.to_words(focus), BLOCK, axis=-1)[..., : story.shape[1]]
@@ -111,22 +113,22 @@ def hop(
         return texts.mean(attention), attention.astype(story.dtype) @ story
 
     matches, _ = texts.in_parts(match_passages, query, story.shape[1])
-    focus, fit = focus_on_passages(weights, jnp.stack(matches, axis=-1), by_block(mask, False).any(-1))
+    focus, fit = focus_on_passages(weights, matches, by_block(mask, False).any(-1))
     attention, found = texts.in_parts(partial(attend, focus), query, story.shape[1])
     return query + weights.gain * found, (attention, fit)
 
 
 def focus_on_passages(
     weights: MatchingHop,
-    matches: Float[Array, "stories questions texts blocks passage_lengths"],
+    matches: Float[Array, "stories questions texts passage_lengths blocks"],
     mask: Bool[Array, "stories blocks"],
 ) -> tuple[Float[Array, "stories questions texts blocks"], Fit]:
     """A choice is drawn to where both it and the question match. The question is drawn to where it does."""
-    is_choice = jnp.arange(matches.shape[2])[:, None] > 0
-    by_question, by_itself = (matches[:, :, :1] * weights.focus[0]).sum(-1), (matches * weights.focus[1]).sum(-1)
-    pull = by_question + is_choice * by_itself
+    is_choice = jnp.arange(matches.shape[2])[:, None, None] > 0
+    of_question, its_own = jnp.broadcast_to(matches[:, :, :1], matches.shape), is_choice * matches
+    pull = jnp.sum(jnp.stack([of_question, its_own], axis=3) * weights.focus[..., None], axis=(3, 4))
     passages = masked_softmax(_FOCUS_SCALE * pull, mask[:, None, None])
-    at_its_own, at_the_questions = (passages * pull).sum(-1) / 2, (passages[:, :, :1] * matches[..., 0]).sum(-1)
+    at_its_own, at_the_questions = (passages * pull).sum(-1) / 2, (passages[:, :, :1] * matches[:, :, :, 0]).sum(-1)
     return _FOCUS_SCALE * pull, jnp.stack([at_its_own, at_the_questions], axis=-1)
 
 
@@ -153,7 +155,7 @@ def judge(
     asked = jnp.broadcast_to(findings[:, :, :1, :-1], own.shape)
     usual = jnp.sum(fit * mask[..., None], 2, keepdims=True) / jnp.maximum(mask.sum(2), 1)[..., None, None]
     opinion = layer(weights.judge, [own, asked, 2 * fit, _RIVAL_SCALE * (fit - usual)]) @ weights.verdict
-    return opinion + 2 * (weights.direct[0] * product + weights.direct[1] * fit[..., 0])
+    return opinion + 2 * jnp.stack([product, fit[..., 0]], axis=-1) @ weights.direct
 
 
 def layer(weights: Affine, inputs: list[Array]) -> Array:

@@ -19,15 +19,15 @@ def by_block(x: Shaped[AnyArray, "*batch words"], filler: float | bool) -> Shape
 
 def best_in_passages(
     cosines: Float[Array, "stories text_words words"], mask: Bool[AnyArray, "stories words"]
-) -> list[Float[Array, "stories text_words blocks"]]:
-    """For each of the `REACHES`: every word's best cosine within the passage around each block."""
+) -> Float[Array, "stories text_words passages"]:
+    """Every word's best cosine within each passage: all those of the first length, then all of the next."""
     best = by_block(jnp.where(mask[:, None], cosines, NO_MATCH), NO_MATCH).max(-1)
 
     def within(reach: int) -> Array:
         padded = jnp.pad(best, ((0, 0), (0, 0), (reach, reach)), constant_values=NO_MATCH)
         return jnp.stack([padded[..., shift : shift + best.shape[-1]] for shift in range(2 * reach + 1)]).max(0)
 
-    return list(map(within, REACHES))
+    return jnp.concatenate(list(map(within, REACHES)), axis=-1)
 
 
 def sentence_means(story: Float[Array, "stories words width"], batch: Batch) -> Float[Array, "stories words width"]:

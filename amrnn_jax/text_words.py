@@ -13,6 +13,7 @@ from rnncore_jax.nn.arrays import AnyArray, Tree
 from rnncore_jax.nn.lines import Lines
 
 _MOST_COSINES = 2**23  # Held at once for one story.
+_LEAST_WEIGHT = 1e-6  # Of a word, so that every text has a mean.
 
 
 class TextWords(NamedTuple):
@@ -48,23 +49,19 @@ class Texts(NamedTuple):
 
     @classmethod
     def of(cls, words: TextWords, importance: Float[Array, "stories text_words"], shape: tuple[int, ...]) -> Self:
-        weight = jnp.where(words.text >= 0, jax.nn.sigmoid(importance.astype(jnp.float32)) + 1e-6, 0)
-        unnormalised = cls(words.text, weight, shape)
-        totals = unnormalised.to_words(unnormalised.mean(jnp.ones((*weight.shape, 1))))[..., 0]
-        return cls(words.text, weight / jnp.where(words.text >= 0, totals, 1), shape)
-
-    @property
-    def _members(self) -> Bool[Array, "stories texts text_words"]:
-        return jnp.asarray(self.text)[:, None] == jnp.arange(self.shape[0] * self.shape[1])[:, None]
+        members = _members(words.text, shape)
+        weight = jax.nn.sigmoid(importance.astype(jnp.float32)) + _LEAST_WEIGHT
+        totals = jnp.sum(members * weight[:, None], axis=2, keepdims=True)
+        return cls(words.text, weight * jnp.sum(members / jnp.maximum(totals, _LEAST_WEIGHT), axis=1), shape)
 
     def mean(self, values: Float[Array, "stories text_words n"]) -> Float[Array, "stories questions texts n"]:
         """Over each text's words, weighted by their importance."""
-        means = jnp.where(self._members, self.share[:, None], 0).astype(values.dtype) @ values
+        means = (_members(self.text, self.shape) * self.share[:, None]).astype(values.dtype) @ values
         return means.reshape(len(means), *self.shape, -1)
 
     def to_words(self, values: Float[Array, "stories questions texts n"]) -> Float[Array, "stories text_words n"]:
-        """Each word gets its text's value."""
-        return self._members.mT.astype(values.dtype) @ jax.lax.collapse(values, 1, 3)
+        """Each word gets its text's value. As a product with one-hot rows, this aborts XLA's compiler for GPUs."""
+        return jnp.take_along_axis(jax.lax.collapse(values, 1, 3), jnp.maximum(self.text, 0)[..., None], 1, mode="clip")
 
     def in_parts(
         self, function: Callable[[Self, Array], tuple[Tree, Tree]], query: Array, story_words: int
@@ -93,3 +90,9 @@ class Texts(NamedTuple):
         zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(on_part, *(x[0] for x in parts))[0])
         means, by_word = jax.lax.scan(add_part, zeros, parts)
         return means, jax.tree.map(lambda x: jax.lax.collapse(x.swapaxes(0, 1), 1, 3)[:, :count], by_word)
+
+
+def _members(
+    text: Int[AnyArray, "stories text_words"], shape: tuple[int, ...]
+) -> Bool[Array, "stories texts text_words"]:
+    return jnp.asarray(text)[:, None] == jnp.arange(shape[0] * shape[1])[:, None]

@@ -62,7 +62,7 @@ def trace(program: Program, recurrence: Layout, devices: Sequence[jax.Device]) -
 def _time_steps(batch: Sharded) -> list[int]:
     """Of each GRU layer. SegBot's decoder is no walk when it predicts."""
     if isinstance(batch, amrnn.Batch):
-        return [batch.texts.shape[1], batch.story.shape[1]]
+        return [max(batch.texts.shape[1], batch.story.shape[1])]
     assert isinstance(batch, segbot.Batch)
     encoder = [batch.units.mask.shape[1]] * segbot.Config().layers
     return encoder + ([batch.segments.mask.shape[1]] if batch.ends.size else [])

@@ -15,7 +15,7 @@ def masked_log_softmax(logits: Float[Array, "*batch n"], mask: Bool[AnyArray, "*
 
 
 def masked_softmax(logits: Float[Array, "*batch n"], mask: Bool[AnyArray, "*#batch n"]) -> Float[Array, "*batch n"]:
-    return jnp.exp(masked_log_softmax(logits, mask))
+    return jnp.where(mask, jax.nn.softmax(jnp.where(mask, logits.astype(jnp.float32), IMPOSSIBLE)), 0)
 
 
 def weighted_mean(

@@ -6,6 +6,7 @@ import pytest
 
 import amrnn_jax as amrnn
 from amrnn_jax import text_words
+from amrnn_jax.batching import epochs
 from amrnn_jax.model import read
 from tests import oracles
 from tests.support import LONG_QUESTIONS, QUESTIONS, assert_close, case
@@ -34,6 +35,16 @@ def test_words_may_be_padded_and_taken_in_parts(monkeypatch):
     whole = gradient(params, batch)
     monkeypatch.setattr(text_words, "_MOST_COSINES", 7 * batch.story.shape[1])
     assert_close(gradient(params, batch._replace(packed_words=None)), whole, 1e-4)
+
+
+@pytest.mark.slow
+def test_dropout_between_layers_does_not_depend_on_the_shards():
+    model = amrnn.new(LONG_QUESTIONS, hidden=4, layers=2, hops=1, dropout=0.5)
+    batches = epochs(model.encode(LONG_QUESTIONS), model.config)
+    whole, in_shards = (batches.batch(batches.plan(1)[0], shards) for shards in (1, 2))
+    losses = [amrnn.loss(model.params, batch, jax.random.key(0)) for batch in (whole, in_shards)]
+    assert_close(*losses)
+    assert abs(losses[0] - amrnn.loss(model.params, whole)) > 1e-3
 
 
 def test_untrained_it_picks_the_choice_near_the_questions_words():
