@@ -90,7 +90,8 @@ def hops(
         query, attention = config.hop(params.hop, query, story, mask)
         return query, (texts.mean(attention), jnp.zeros((len(story), *texts.shape, 2)))
 
-    query, (attention, fit) = jax.lax.scan(one_hop, words, weights.hops, length=config.hops, unroll=4)
+    by_hop: Tree = weights.hops
+    query, (attention, fit) = jax.lax.scan(one_hop, words, by_hop, length=config.hops, unroll=4)
     return query, attention, fit.mean(0)
 
 

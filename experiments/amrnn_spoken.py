@@ -12,7 +12,7 @@ import numpy as np
 import amrnn_jax as amrnn
 from experiments import qa_controls as controls
 from experiments import speech
-from experiments.amrnn_toefl import MINILM, read_splits
+from experiments.amrnn_toefl import MATCHING, read_splits
 from experiments.harness import Cells, Place, percent, run
 from rnncore_jax.model.storage import read_arrays, write_arrays, write_bytes
 
@@ -50,7 +50,7 @@ def _heard(stories: Sequence[Story], decibels: float | None, place: Place) -> li
 def _scores(questions: Sequence[amrnn.Question], place: Place) -> dict[str, controls.Controlled]:
     """The trained reader sees the manual transcripts of the training stories, and keeps its last epoch."""
     train, out = read_splits(place)[0], place.out.with_name("reader")
-    trained = amrnn.fit(train, out=out, epochs=3, schedule="cosine", members=4, **MINILM)
+    trained = amrnn.fit(train, out=out, **MATCHING | {"members": 4})
     return {
         name: controls.controlled(model, questions) for name, model in (("ready", amrnn.load()), ("trained", trained))
     }
@@ -74,7 +74,7 @@ def spoken(decibels: float | None, place: Place) -> Result:
 ROWS: dict[str, Callable[[Place], Result]] = {
     "manual": manual,
     "quiet": partial(spoken, None),
-    **{f"babble-{decibels}-dB": partial(spoken, decibels) for decibels in (10, 5, 2)},
+    **{f"babble-{decibels}-dB": partial(spoken, decibels) for decibels in (5, 2)},
 }
 
 

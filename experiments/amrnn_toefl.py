@@ -13,6 +13,8 @@ from experiments.harness import Cells, Described, Options, Place, describe, mean
 from rnncore_jax.text.encoder import Encoder
 
 MINILM: Options = {"encoder": ENCODER, "hashes": 0}
+MATCHING: Options = {**MINILM, "epochs": 3, "schedule": "cosine"}
+EVIDENCE: Options = {**MINILM, "preset": "evidence"}
 
 
 class Result(Described, controls.Controlled, total=False):
@@ -64,11 +66,11 @@ ROWS: dict[str, Callable[[Place], Result]] = {
     "baselines": baselines,
     "default": partial(train_and_test, epochs=4),
     "evidence": partial(train_and_test, preset="evidence", epochs=8),
-    "summary-minilm": partial(train_and_test, preset="evidence", evidence=False, epochs=5, **MINILM),
-    "evidence-minilm": partial(train_and_test, preset="evidence", epochs=10, **MINILM),
+    "summary-minilm": partial(train_and_test, **EVIDENCE | {"evidence": False, "epochs": 5}),
+    "evidence-minilm": partial(train_and_test, **EVIDENCE | {"epochs": 10}),
     "ready": ready,
-    "default-minilm-cross-validation": partial(cross_validation, epochs=3, schedule="cosine", **MINILM),
-    "evidence-minilm-cross-validation": partial(cross_validation, preset="evidence", members=2, epochs=6, **MINILM),
+    "default-minilm-cross-validation": partial(cross_validation, **MATCHING),
+    "evidence-minilm-cross-validation": partial(cross_validation, **EVIDENCE | {"members": 2, "epochs": 6}),
 }
 
 

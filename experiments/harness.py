@@ -45,6 +45,7 @@ class Options(TypedDict, total=False):
     encoder_layers: int
     fine_tune: bool
     epochs: int
+    patience: int
     batch_size: int
     buckets: int
     max_words: int

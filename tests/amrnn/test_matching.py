@@ -7,8 +7,9 @@ import pytest
 import amrnn_jax as amrnn
 from amrnn_jax import text_words
 from amrnn_jax.batching import epochs
+from amrnn_jax.cli import main
 from amrnn_jax.model import read
-from tests import oracles
+from tests import oracles, parts
 from tests.support import LONG_QUESTIONS, QUESTIONS, assert_close, case
 
 
@@ -56,6 +57,17 @@ def test_untrained_it_picks_the_choice_near_the_questions_words():
     assert [of_owl.words[t] for t in of_owl.passage.words] == story[-1].split()
     assert of_owl.words[of_owl.support[1].argmax()] == "map"
     assert of_owl.times is None
+
+
+@pytest.mark.slow
+def test_the_ready_reader_matches_words_that_mean_the_same(data, tmp_path, capsys):
+    """It downloads its encoder, so it runs only where the corpora do."""
+    (tmp_path / "story.txt").write_text("it rained all day and then the farmer bought a puppy")
+    typed = ["--question", "What did he buy?", "--choices", "a tractor", "a dog", "a violin"]
+    assert main(["answer", "--story", str(tmp_path / "story.txt"), *typed]) == 0
+    assert capsys.readouterr().out.endswith("\ta dog\n")
+    with pytest.raises(amrnn.InputError, match="the ready reader has the built-in hop"):
+        amrnn.load(hop=parts.HOP)
 
 
 def test_long_questions_take_further_rows():
