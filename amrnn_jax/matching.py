@@ -90,8 +90,8 @@ def hops(
         query, attention = config.hop(params.hop, query, story, mask)
         return query, (texts.mean(attention), jnp.zeros((len(story), *texts.shape, 2)))
 
-    by_hop: Tree = weights.hops
-    query, (attention, fit) = jax.lax.scan(one_hop, words, by_hop, length=config.hops, unroll=4)
+    query, by_hop = jax.lax.scan(one_hop, words, weights.hops, length=config.hops, unroll=4)
+    attention, fit = by_hop
     return query, attention, fit.mean(0)
 
 
