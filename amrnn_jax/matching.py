@@ -160,4 +160,5 @@ def judge(
 
 
 def layer(weights: Affine, inputs: list[Array]) -> Array:
-    return jax.nn.relu(jnp.concatenate(inputs, axis=-1) @ weights.weight + weights.bias)
+    """Under a ReLU, a bias that moves all choices alike would have a gradient of rounding errors for Adam to follow."""
+    return jax.nn.silu(jnp.concatenate(inputs, axis=-1) @ weights.weight + weights.bias)

@@ -11,14 +11,17 @@ import numpy as np
 import amrnn_jax as amrnn
 import segbot_jax as segbot
 from amrnn_jax import batching as story_batching
-from amrnn_jax.toy import facts
 from rnncore_jax.train.devices import make_mesh, shard_batch, shard_state, sharded_step
 from rnncore_jax.train.step import Recipe, init_state
 from segbot_jax import batching
 from segbot_jax.toy import clauses
 from tests.parts import EVERYTHING
+from tests.support import long_facts
 
-PACKAGES = {"segbot": (segbot, clauses(20, 0), batching.epochs), "amrnn": (amrnn, facts(10, 0), story_batching.epochs)}
+PACKAGES = {
+    "segbot": (segbot, clauses(20, 0), batching.epochs),
+    "amrnn": (amrnn, long_facts(10), story_batching.epochs),
+}
 TINY = {"hidden": 5, "layers": 2, "embedding_size": 7, "hashes": 32}
 COLLECTIVE = re.compile(r"= (.*?) (all-[a-z-]+|reduce-scatter|collective-[a-z-]+)\(")
 

@@ -91,7 +91,8 @@ def matching_scores(params, sentences, question, choices):
         return x / np.linalg.norm(x, axis=-1, keepdims=True)
 
     def layer(affine, *inputs):
-        return np.maximum(np.hstack(inputs) @ affine.weight + affine.bias, 0)
+        y = np.hstack(inputs) @ affine.weight + affine.bias
+        return y * sigmoid(y)
 
     story = encode(np.vstack(sentences))
     centre = story.sum(0) / (len(story) + 8) if config.hops else 0

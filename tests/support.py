@@ -1,5 +1,6 @@
 """Helpers that several test files use."""
 
+import dataclasses
 import subprocess
 import sys
 
@@ -8,6 +9,7 @@ import numpy as np
 
 import amrnn_jax as amrnn
 import segbot_jax as segbot
+from amrnn_jax.toy import facts
 from rnncore_jax.nn.trees import named
 
 QUICK_COMPILING = "--xla_backend_optimization_level=0"
@@ -32,6 +34,12 @@ QUESTIONS = [
 ]
 _LONG_STORY = " ".join(f"On day {day} the {name} found a {day % 3} key." for day, name in enumerate(["fox", "owl"] * 4))
 LONG_QUESTIONS = [*QUESTIONS, amrnn.Question("d", _LONG_STORY, "Who came on day 6?", ["the fox", "an owl did"], [0])]
+
+
+def long_facts(stories):
+    """Where one passage covers every story, its weight has a gradient of rounding errors, which Adam would follow."""
+    opening = [f"day {day} came and went ." for day in range(8)]
+    return [dataclasses.replace(one, story=[*opening, *one.story]) for one in facts(stories, 0)]
 
 
 def random_params(package, config, seed=0):

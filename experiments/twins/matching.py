@@ -78,11 +78,12 @@ class Matching(nn.Module):
         width, products = words.shape[-1], words * found
         product = products.sum(-1, keepdim=True)
         pair = torch.cat([products * (width / 3), (words - found) * width**0.5, product * width**0.5], -1)
-        findings = functional.dropout(self.compare(pair).relu(), self.config["dropout"], self.training)
+        findings = functional.dropout(functional.silu(self.compare(pair)), self.config["dropout"], self.training)
         return torch.cat([findings, product], -1)
 
     def _judge(self, findings: Tensor, fit: Tensor, mask: Tensor) -> Tensor:
         own, product = findings[:, :, 1:, :-1], findings[:, :, 1:, -1]
         usual = (fit * mask[..., None]).sum(2, keepdim=True) / mask.sum(2).clamp_min(1)[..., None, None]
         inputs = torch.cat([own, findings[:, :, :1, :-1].expand_as(own), 2 * fit, 8 * (fit - usual)], -1)
-        return self.judge(inputs).relu() @ self.verdict + 2 * (self.direct[0] * product + self.direct[1] * fit[..., 0])
+        opinion = functional.silu(self.judge(inputs)) @ self.verdict
+        return opinion + 2 * (self.direct[0] * product + self.direct[1] * fit[..., 0])

@@ -22,8 +22,7 @@ from experiments.twins.amrnn import AMRNN  # noqa: E402
 from experiments.twins.segbot import SegBot  # noqa: E402
 from experiments.twins.training import Trainer  # noqa: E402
 
-# A weight that moves all choices alike has a gradient of rounding errors. Hard clipping keeps it below Adam's epsilon.
-MATCHING = {"examples": LONG_QUESTIONS, "clip": 1e-3}
+MATCHING = {"examples": LONG_QUESTIONS}
 CASES = {
     "segbot-default": (segbot, "default", {"l2": 0.01}),
     "segbot-pytorch": (segbot, "pytorch", {"layers": 2, "normalize_inputs": True}),

@@ -17,9 +17,8 @@ from safetensors.numpy import load_file
 
 import amrnn_jax as amrnn
 import segbot_jax as segbot
-from amrnn_jax.toy import facts
 from segbot_jax.toy import clauses
-from tests.support import QUICK_COMPILING, assert_close, python
+from tests.support import QUICK_COMPILING, assert_close, long_facts, python
 
 pytestmark = pytest.mark.slow
 KILLS = int(os.environ.get("KILLS", 2))
@@ -33,7 +32,7 @@ def command(package, folder, *flags):
         records = [{"segments": one.texts} for one in clauses(20, 0)]
     else:
         fields = ("story", "question", "choices", "answers")
-        records = [{name: getattr(one, name) for name in fields} for one in facts(10, 0)]
+        records = [{name: getattr(one, name) for name in fields} for one in long_facts(10)]
     train.write_text("\n".join(map(json.dumps, records)))
     return ["-m", package.__name__, "train", "--train", train, "--dev", train, *FLAGS.split(), *flags]
 
