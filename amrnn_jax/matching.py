@@ -27,6 +27,7 @@ Words = Float[Array, "stories text_words width"]  # Those of a story's questions
 Story = Float[Array, "stories words width"]
 StoryMask = Bool[AnyArray, "stories words"]
 Attention = Float[Array, "stories questions texts words"]
+Findings = Float[Array, "stories questions texts features"]
 Fit = Float[Array, "stories questions texts 2"]  # How well a text's best passage matches, and the question's does.
 
 _STATE_WEIGHT = 0.5  # Of a word's state beside its vector.
@@ -51,7 +52,7 @@ def read(params: Params, x: Float[Array, "distinct features"], batch: Batch, dro
         query, attention, fit = hops(params, words, texts, story, batch.attended(config.attention))
     else:
         query, attention, fit = words, jnp.zeros((0, *shape, batch.story.shape[1])), jnp.zeros((*shape, 2))
-    findings = texts.mean(compare(weights, words, query - words, dropout))
+    findings, _ = texts.in_parts(partial(compare, weights, dropout), words, query, width=len(weights.compare.weight))
     return Reading(judge(weights, findings, fit[:, :, 1:], batch.choice_mask), attention)
 
 
@@ -111,12 +112,12 @@ def hop(
     def attend(focus: Array, texts: Texts, query: Words) -> tuple[Attention, Words]:
         bias = jnp.repeat(texts.to_words(focus), BLOCK, axis=-1)[..., : story.shape[1]]
         attention = masked_softmax(jnp.exp(weights.log_scale) * cosines(query) + bias, mask[:, None])
-        return texts.mean(attention), attention.astype(story.dtype) @ story
+        return texts.mean(attention), query + weights.gain * (attention.astype(story.dtype) @ story)
 
-    matches, _ = texts.in_parts(match_passages, query, story.shape[1])
+    matches, _ = texts.in_parts(match_passages, query, width=story.shape[1])
     focus, fit = focus_on_passages(weights, matches, by_block(mask, False).any(-1))
-    attention, found = texts.in_parts(partial(attend, focus), query, story.shape[1])
-    return query + weights.gain * found, (attention, fit)
+    attention, query = texts.in_parts(partial(attend, focus), query, width=story.shape[1])
+    return query, (attention, fit)
 
 
 def focus_on_passages(
@@ -134,20 +135,19 @@ def focus_on_passages(
 
 
 @jax.named_scope("compare")
-def compare(
-    weights: Matching, words: Words, found: Words, dropout: Dropout
-) -> Float[Array, "stories text_words features"]:
-    """What a small layer makes of each word beside what it read. Last comes their plain product."""
+def compare(weights: Matching, dropout: Dropout, texts: Texts, words: Words, query: Words) -> tuple[Findings, None]:
+    """By text, what a small layer makes of each word beside what it read. Last comes their plain product."""
+    found = query - words
     width = words.shape[-1]  # An element of a unit vector has a size of about 1 / sqrt(width).
     product = (words * found).sum(-1, keepdims=True)
     pair = [words * found * (width / 3), (words - found) * width**0.5, product * width**0.5]
-    return jnp.concatenate([dropout(layer(weights.compare, pair), "findings"), product], axis=-1)
+    return texts.mean(jnp.concatenate([dropout(layer(weights.compare, pair), "findings"), product], axis=-1)), None
 
 
 @jax.named_scope("judge")
 def judge(
     weights: Matching,
-    findings: Float[Array, "stories questions texts features"],
+    findings: Findings,
     fit: Float[Array, "stories questions choices 2"],
     mask: Bool[AnyArray, "stories questions choices"],
 ) -> Float[Array, "stories questions choices"]:

@@ -1,5 +1,6 @@
 """The words of each story's questions and choices, end to end, so that all meet the story in one product."""
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple, Self
 
@@ -12,7 +13,7 @@ from rnncore_jax.data.packing import counting
 from rnncore_jax.nn.arrays import AnyArray, Tree
 from rnncore_jax.nn.lines import Lines
 
-_MOST_COSINES = 2**23  # Held at once for one story.
+_MOST_NUMBERS = 2**23  # In one array, for one story.
 _LEAST_WEIGHT = 1e-6  # Of a word, so that every text has a mean.
 
 
@@ -49,50 +50,49 @@ class Texts(NamedTuple):
 
     @classmethod
     def of(cls, words: TextWords, importance: Float[Array, "stories text_words"], shape: tuple[int, ...]) -> Self:
-        members = _members(words.text, shape)
-        weight = jax.nn.sigmoid(importance.astype(jnp.float32)) + _LEAST_WEIGHT
-        totals = jnp.sum(members * weight[:, None], axis=2, keepdims=True)
-        return cls(words.text, weight * jnp.sum(members / jnp.maximum(totals, _LEAST_WEIGHT), axis=1), shape)
+        def add_up(texts: Self) -> tuple[Array, None]:
+            return jnp.sum(texts._members * texts.share[:, None], axis=2, keepdims=True), None
+
+        def divide(texts: Self, weight: Array) -> tuple[None, Array]:
+            return None, weight * jnp.sum(texts._members / jnp.maximum(totals, _LEAST_WEIGHT), axis=1)
+
+        weighted = cls(words.text, jax.nn.sigmoid(importance.astype(jnp.float32)) + _LEAST_WEIGHT, shape)
+        totals, _ = weighted.in_parts(add_up, width=math.prod(shape))
+        _, share = weighted.in_parts(divide, weighted.share, width=math.prod(shape))
+        return weighted._replace(share=share)
+
+    @property
+    def _members(self) -> Bool[Array, "stories texts text_words"]:
+        return jnp.asarray(self.text)[:, None] == jnp.arange(math.prod(self.shape))[:, None]
 
     def mean(self, values: Float[Array, "stories text_words n"]) -> Float[Array, "stories questions texts n"]:
         """Over each text's words, weighted by their importance."""
-        means = (_members(self.text, self.shape) * self.share[:, None]).astype(values.dtype) @ values
+        means = (self._members * self.share[:, None]).astype(values.dtype) @ values
         return means.reshape(len(means), *self.shape, -1)
 
     def to_words(self, values: Float[Array, "stories questions texts n"]) -> Float[Array, "stories text_words n"]:
         """Each word gets its text's value. As a product with one-hot rows, this aborts XLA's compiler for GPUs."""
         return jnp.take_along_axis(jax.lax.collapse(values, 1, 3), jnp.maximum(self.text, 0)[..., None], 1, mode="clip")
 
-    def in_parts(
-        self, function: Callable[[Self, Array], tuple[Tree, Tree]], query: Array, story_words: int
-    ) -> tuple[Tree, Tree]:
-        """`function(self, query)`, which gives means by text and values by word.
+    def in_parts(self, function: Callable[..., tuple[Tree, Tree]], *by_word: Array, width: int) -> tuple[Tree, Tree]:
+        """`function(self, *by_word)`, which gives sums by text, and new values for `by_word[0]`. Either may be None.
 
-        Beside a very long story it runs on some of the words at a time, to bound the memory.
+        It holds about `width` numbers for each word. Where that is too many, it runs on some of the words at a time.
         """
-        stories, count = self.share.shape
-        size = max(1, _MOST_COSINES // story_words)
+        count, size = self.share.shape[1], max(1, _MOST_NUMBERS // width)
         if count <= size:
-            return function(self, query)
+            return function(self, *by_word)
 
-        def split(x: AnyArray) -> Array:
-            whole_parts = jnp.pad(x, [(0, 0), (0, -count % size)] + [(0, 0)] * (x.ndim - 2))
-            return whole_parts.reshape(stories, -1, size, *x.shape[2:]).swapaxes(0, 1)
+        def on_part(words: Array) -> tuple[Tree, Tree]:
+            text, share, *values = (jnp.take(x, words, axis=1, mode="clip") for x in (self.text, self.share, *by_word))
+            return function(self._replace(text=text, share=share * (words < count)), *values)
 
-        def on_part(text: Array, share: Array, query: Array) -> tuple[Tree, Tree]:
-            return function(self._replace(text=text, share=share), query)
+        def add_part(so_far: tuple[Tree, Tree], words: Array) -> tuple[tuple[Tree, Tree], None]:
+            (sums, values), (more, new) = so_far, jax.checkpoint(on_part)(words)
+            values = None if new is None else values.at[:, words].set(new, mode="drop")
+            return (jax.tree.map(jnp.add, sums, more), values), None
 
-        def add_part(means: Tree, part: tuple[Array, ...]) -> tuple[Tree, Tree]:
-            more, by_word = jax.checkpoint(on_part)(*part)
-            return jax.tree.map(jnp.add, means, more), by_word
-
-        parts = tuple(map(split, (self.text, self.share, query)))
-        zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(on_part, *(x[0] for x in parts))[0])
-        means, by_word = jax.lax.scan(add_part, zeros, parts)
-        return means, jax.tree.map(lambda x: jax.lax.collapse(x.swapaxes(0, 1), 1, 3)[:, :count], by_word)
-
-
-def _members(
-    text: Int[AnyArray, "stories text_words"], shape: tuple[int, ...]
-) -> Bool[Array, "stories texts text_words"]:
-    return jnp.asarray(text)[:, None] == jnp.arange(shape[0] * shape[1])[:, None]
+        parts = jnp.arange(count + -count % size).reshape(-1, size)
+        sums, new = jax.eval_shape(on_part, parts[0])
+        start = jax.tree.map(jnp.zeros_like, sums), None if new is None else by_word[0]
+        return jax.lax.scan(add_part, start, parts)[0]

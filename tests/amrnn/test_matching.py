@@ -34,7 +34,7 @@ def test_words_may_be_padded_and_taken_in_parts(monkeypatch):
     params, batch = case(amrnn, "default", LONG_QUESTIONS, hops=1)
     gradient = jax.jit(jax.value_and_grad(amrnn.loss))
     whole = gradient(params, batch)
-    monkeypatch.setattr(text_words, "_MOST_COSINES", 7 * batch.story.shape[1])
+    monkeypatch.setattr(text_words, "_MOST_NUMBERS", 7 * batch.story.shape[1])
     assert_close(gradient(params, batch._replace(packed_words=None)), whole, 1e-4)
 
 
@@ -68,6 +68,14 @@ def test_the_ready_reader_matches_words_that_mean_the_same(data, tmp_path, capsy
     assert capsys.readouterr().out.endswith("\ta dog\n")
     with pytest.raises(amrnn.InputError, match="the ready reader has the built-in hop"):
         amrnn.load(hop=parts.HOP)
+
+
+@pytest.mark.slow
+def test_the_ready_reader_can_be_trained(data):
+    """The right choice is the one that the story does not mention, which is the last that it would pick."""
+    asked = [amrnn.Question("", "The farmer bought a dog.", "What did he not buy?", ["a dog", "a violin"], [1])]
+    assert amrnn.load().evaluate(asked)["accuracy"] == 0
+    assert amrnn.fit(asked, init_from=amrnn.load(), epochs=20, average=0).evaluate(asked)["accuracy"] == 1
 
 
 def test_long_questions_take_further_rows():

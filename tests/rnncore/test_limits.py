@@ -27,6 +27,13 @@ amrnn.new([question], preset="evidence").answer_many([question])""",
     "matched story": """
 question = amrnn.Question("", " ".join(sentences(5000, 15)), "Who?", sentences(4, 999))
 amrnn.new([question]).answer_many([question])""",
+    "matched choices": """
+from amrnn_jax.prediction import batches, predict_batch
+question = amrnn.Question("", " ".join(sentences(5000, 15)), "Who?", sentences(256, 999))
+model = amrnn.new([question])
+((_, batch),) = batches(model.encode([question]))
+needs = predict_batch.lower(model.predictors, batch).compile().memory_analysis()
+in_place_of_a_long_run = b"x" * (needs.temp_size_in_bytes + 2 * needs.output_size_in_bytes)""",
     "topics": """
 model = segbot.new([segbot.Document("", sentences(9, 9), level="topic")])
 model.segment(" ".join(sentences(50_000, 20)))""",
