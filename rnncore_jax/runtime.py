@@ -1,17 +1,20 @@
 """How programs are compiled, and where results are cached."""
 
 import os
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cache
 from pathlib import Path
 
 import jax
 from jax.sharding import Sharding
-from jax.stages import Wrapped
+from jax.stages import Compiled, Wrapped
 
 from rnncore_jax.errors import InputError
 
 _IN_COMMAND_BUFFERS = "FUSION,DYNAMIC_SLICE_FUSION,CUBLAS,CUBLASLT,CUDNN,CUSTOM_CALL,CONDITIONAL,WHILE"
+_QUEUED = 3
 
 
 def compiled(
@@ -23,6 +26,24 @@ def compiled(
     options = {"xla_cpu_prefer_vector_width": 512, "xla_gpu_enable_command_buffer": _IN_COMMAND_BUFFERS}
     options = {name: value for name, value in options.items() if name not in os.environ.get("XLA_FLAGS", "")}
     return jax.jit(function, donate_argnums=donate_argnums, out_shardings=out_shardings, compiler_options=options)
+
+
+def two_at_a_time(function: Wrapped, calls: Iterable[tuple[object, ...]]) -> Iterator[jax.Array]:
+    """The function's result for each tuple of arguments. On a CPU, one call alone leaves the cores idle in part.
+
+    It is compiled in the caller's thread, which alone has the caller's `jax.default_matmul_precision`.
+    """
+
+    def run(program: Compiled, arguments: tuple[object, ...]) -> jax.Array:
+        return program(*arguments).block_until_ready()
+
+    running: deque[Future[jax.Array]] = deque()
+    with ThreadPoolExecutor(2) as pair:
+        for arguments in calls:
+            running.append(pair.submit(run, function.lower(*arguments).compile(), arguments))
+            if len(running) > _QUEUED:
+                yield running.popleft().result()
+        yield from (call.result() for call in running)
 
 
 def can_compile_side_by_side() -> bool:

@@ -3,14 +3,16 @@
 import hashlib
 import json
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import starmap
 from typing import Self
 
 import jax
 import numpy as np
+from jax.stages import Wrapped
 from jaxtyping import Bool, Float, Int
 from safetensors import SafetensorError
 from tokenizers import Tokenizer
@@ -18,17 +20,18 @@ from tokenizers import Tokenizer
 from rnncore_jax.errors import InputError
 from rnncore_jax.nn import bert as transformer
 from rnncore_jax.nn.bert import Bert
-from rnncore_jax.runtime import check_not_forked, compiled
+from rnncore_jax.runtime import check_not_forked, compiled, two_at_a_time
 from rnncore_jax.text.cache import cached
 from rnncore_jax.text.hub import Repository
 from rnncore_jax.text.pooling import Pooling
 from rnncore_jax.text.pretrained import read_architecture, read_bert
-from rnncore_jax.text.shapes import fixed_batches, padded
+from rnncore_jax.text.shapes import fixed_batches, padded, snug_batches
 from rnncore_jax.text.word_pieces import read_tokenizer
 
 _CHUNK = 256  # Word pieces that the encoder reads at once, for word vectors.
 _WORD = 16  # Pieces kept of one word.
 _CHARACTERS_A_PIECE = 200  # More than any has. Text beyond what the kept pieces could span is never split.
+_MANY_CHUNKS = 1000  # A job of this size repays compiling more shapes.
 _word_states = compiled(transformer.word_vectors)
 _last_states = compiled(transformer.encode)
 
@@ -127,12 +130,18 @@ class Encoder:
         ids, mask = padded(chunks, rows, min(length, len(self.bert.positions)))
         return self.table[ids], mask
 
-    def _run(self, function: Callable[..., jax.Array], chunks: list[list[int]]) -> Iterator[tuple[int, np.ndarray]]:
+    def _run(self, function: Wrapped, chunks: list[list[int]]) -> Iterator[tuple[int, np.ndarray]]:
+        """Each chunk's index, and the states of its pieces."""
         check_not_forked()
-        for chosen, sizes in fixed_batches(list(map(len, chunks)), budget=2048):
-            inputs = self.inputs([chunks[i] for i in chosen], sizes["rows"], sizes["length"])
-            states = np.asarray(function(self._on_device, *inputs))
-            yield from ((i, row[: len(chunks[i])]) for i, row in zip(chosen, states))
+        is_large = len(chunks) >= _MANY_CHUNKS
+        batches = list((snug_batches if is_large else fixed_batches)(list(map(len, chunks)), budget=2048))
+        calls = (
+            (self._on_device, *self.inputs([chunks[i] for i in chosen], sizes["rows"], sizes["length"]))
+            for chosen, sizes in batches
+        )
+        results = two_at_a_time(function, calls) if is_large else starmap(function, calls)
+        for (chosen, _), states in zip(batches, results, strict=True):
+            yield from ((i, row[: len(chunks[i])]) for i, row in zip(chosen, np.asarray(states)))
 
     def word_vectors(self, sequences: Sequence[Sequence[str]], cache: bool = False) -> Float[np.ndarray, "words width"]:
         """The mean of each word's first and last piece, for all sequences end to end."""

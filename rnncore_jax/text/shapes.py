@@ -62,6 +62,22 @@ def fixed_batches(
         yield from ((batch, sizes | {"rows": rows, "length": length}) for batch in batches)
 
 
+def snug_batches(lengths: Sequence[int], budget: int) -> Iterator[tuple[list[int], Sizes]]:
+    """`fixed_batches` for a job so large that padding costs more than compiling: four lengths to each doubling.
+
+    >>> list(snug_batches([3, 19, 9, 18], budget=40))
+    [([1, 3], {'rows': 2, 'length': 20}), ([2, 0], {'rows': 4, 'length': 10})]
+    """
+    order, taken = np.argsort(np.negative(lengths), kind="stable").tolist(), 0
+    while taken < len(order):
+        longest = lengths[order[taken]]
+        step = max(1, round_up(longest) // 8)
+        length = longest + -longest % step
+        rows = max(1, budget // length)
+        yield order[taken : taken + rows], {"rows": rows, "length": length}
+        taken += rows
+
+
 def largest(needs: Iterable[Sizes]) -> Sizes:
     """The sizes that meet every need."""
     first, *others = needs

@@ -73,6 +73,17 @@ def test_products_in_bfloat16_are_a_little_different(tmp_path):
     assert 1e-5 < np.abs(rounded - encoder.word_vectors(words)).max() < 0.1
 
 
+def test_a_large_job_gets_the_same_vectors_at_the_callers_precision(tmp_path, monkeypatch):
+    build(tmp_path)
+    encoder = Encoder.load(str(tmp_path), layers=1)
+    texts = np.random.default_rng(0).choice(["the", "pump", "stopped"], (900, 8)).tolist()
+    expected = encoder.word_vectors(texts)
+    monkeypatch.setattr(module, "_MANY_CHUNKS", 1)
+    assert_close(encoder.word_vectors(texts), expected)
+    with jax.default_matmul_precision("bfloat16"):
+        assert np.abs(encoder.word_vectors(texts[:1]) - expected[:8]).max() > 1e-4
+
+
 @pytest.mark.slow
 def test_an_encoder_brings_its_own_defaults_but_not_to_a_run_that_began_without_them(tmp_path):
     build(tmp_path / "encoder", layers=12)
