@@ -15,7 +15,7 @@ _MODULES |= {"init_gru": "layer", "run_gru": "layer", "scan_cell": "layer"}
 
 
 def __getattr__(name: str) -> object:
-    """JAX is imported on first use, so that the benchmark's PyTorch process can share `cli.memory` without it."""
+    """JAX is imported on first use, so that the benchmark's PyTorch process can share `allocator` without it."""
     if name not in _MODULES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return getattr(importlib.import_module(f"rnncore_jax.nn.{_MODULES[name]}"), name)

@@ -15,7 +15,7 @@ from experiments.benchmark.worker import Makers, Work, seconds, serve
 from experiments.bridge import twin_arrays, twin_config
 from experiments.harness import environment
 from rnncore_jax import runtime
-from rnncore_jax.cli.memory import keep_freed_memory
+from rnncore_jax.allocator import keep_freed_memory
 from rnncore_jax.cli.process import compile_small_loops
 from rnncore_jax.model.storage import write_arrays
 from rnncore_jax.model.torch_format import export_gru

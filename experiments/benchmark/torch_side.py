@@ -19,7 +19,7 @@ from experiments.twins.config import Config
 from experiments.twins.layers import Arrays, Batch, on_device
 from experiments.twins.segbot import SegBot
 from experiments.twins.training import Trainer
-from rnncore_jax.cli.memory import keep_freed_memory
+from rnncore_jax.allocator import keep_freed_memory
 
 Module = TypeVar("Module", bound=torch.nn.Module)
 _CORES = torch.get_num_threads()

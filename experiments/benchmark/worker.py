@@ -1,10 +1,8 @@
 """A framework's own process, which times its work whenever the driver asks. Both speak JSON lines."""
 
-import ctypes
 import gc
 import json
 import os
-import platform
 import resource
 import statistics
 import subprocess
@@ -14,6 +12,8 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import IO, cast
+
+from rnncore_jax.allocator import return_freed_memory
 
 Work = Callable[[], object]  # One pass over a row's batches, which returns when the device is done.
 Makers = dict[str, Callable[[], Work]]
@@ -56,8 +56,7 @@ def serve(work: Work, facts: Mapping[str, object], device_peak: Callable[[], flo
     The `others` are made when they are first asked for, so that they do not count towards that memory.
     """
     gc.collect()
-    if platform.libc_ver()[0] == "glibc":
-        ctypes.CDLL(None).malloc_trim(0)
+    return_freed_memory()
     with suppress(OSError):
         Path("/proc/self/clear_refs").write_text("5")
     print(json.dumps({**facts, "others": list(others)}), flush=True)

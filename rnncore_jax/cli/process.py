@@ -4,7 +4,7 @@ import os
 
 import jax
 
-from rnncore_jax.cli.memory import keep_freed_memory
+from rnncore_jax.allocator import keep_freed_memory
 from rnncore_jax.runtime import cache_folder
 
 

@@ -8,7 +8,7 @@ from jaxtyping import Float, Int
 from rnncore_jax.text.encoder import Encoder
 from rnncore_jax.text.streams import in_groups
 
-MOST_BYTES_HELD = 2**30
+MOST_BYTES_HELD = 2**29
 _WORDS_A_ROUND = 100_000
 
 

@@ -1,5 +1,6 @@
 """Feeding batches to the compiled step: one program per batch shape, and one call of it per group of members."""
 
+import os
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -11,6 +12,7 @@ import numpy as np
 from jax.errors import JaxRuntimeError
 from jax.stages import Compiled
 
+from rnncore_jax.allocator import return_freed_memory
 from rnncore_jax.model.capacity import check_fits, device_memory
 from rnncore_jax.model.config import Settings
 from rnncore_jax.model.params import ModelParams
@@ -25,6 +27,7 @@ from rnncore_jax.train.step import Recipe, State
 Part = TypeVar("Part")
 Shapes = tuple[tuple[int, ...], ...]
 _AHEAD = 4  # Steps queued on the device. Enough that it never idles; few enough that a signal is answered promptly.
+_TIDY = 500  # Steps between returns of freed memory, which the next step must fault in again.
 _POLL = 20  # Steps between the hosts' checks on whether one of them was told to stop.
 
 
@@ -72,6 +75,8 @@ class Stepper:
                 losses.append(list((pair.map if in_pairs else map)(step, range(len(self._groups)))))
                 if len(losses) > _AHEAD:
                     jax.block_until_ready(losses[-1 - _AHEAD])
+                if len(losses) % _TIDY == 0:
+                    return_freed_memory()
                 if (jax.process_count() == 1 or len(losses) % _POLL == 0) and on_any_host(interrupted()):
                     break
         by_member = np.full((len(losses), self._config.members), np.nan)
@@ -123,9 +128,10 @@ class Stepper:
     def _compile(self, batches: Sequence[Sharded]) -> None:
         """XLA compiles a program mostly on one core, so where it can, it compiles the buckets' side by side."""
         lowered = (self._step.lower(self._states[0], batch) for batch in batches)
-        with ThreadPoolExecutor() as pool:
+        with ThreadPoolExecutor(os.cpu_count()) as pool:  # Each takes hundreds of megabytes.
             each = pool.map if can_compile_side_by_side() else map
             self._programs = dict(zip(map(_shapes, batches), each(lambda program: program.compile(), lowered)))
+        return_freed_memory()
 
     def _memory(self) -> int:
         """Bytes on each device: the largest step, whose new state replaces the old, and the other groups' states."""

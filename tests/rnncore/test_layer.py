@@ -113,7 +113,7 @@ def test_bad_arguments(call, message):
 
 
 def test_the_allocator_setting_does_not_import_jax():
-    assert python("-c", "import sys, rnncore_jax.cli.memory; print('jax' in sys.modules)").stdout == "False\n"
+    assert python("-c", "import sys, rnncore_jax.allocator; print('jax' in sys.modules)").stdout == "False\n"
 
 
 def test_the_nnx_gru_is_run_gru_with_dropout_until_eval():

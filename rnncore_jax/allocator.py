@@ -1,4 +1,4 @@
-"""The allocator setting that the commands use. It does not import JAX, so the PyTorch twins can share it."""
+"""When glibc's allocator keeps freed memory, and when it returns it. The PyTorch twins share this, so it has no JAX."""
 
 import ctypes
 import platform
@@ -10,3 +10,9 @@ def keep_freed_memory() -> None:
         trim_threshold, mmap_max, arena_max = -1, -4, -8
         for setting, value in ((trim_threshold, 2**31 - 1), (mmap_max, 0), (arena_max, 1)):
             ctypes.CDLL(None).mallopt(setting, value)
+
+
+def return_freed_memory() -> None:
+    """glibc holds on to what was freed between blocks that are still in use. After compiling, that is gigabytes."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
