@@ -4,7 +4,7 @@ import dataclasses
 import sys
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from operator import length_hint
 from typing import NamedTuple, Self
 
@@ -112,8 +112,15 @@ class Question:
         return next((one for one in versions if _has_a_row_each(self.vectors, self._texts_by(one))), rules)
 
     def _texts_by(self, rules: int) -> list[tuple[str, ...]]:
-        story = [sentence.tokens for sentence in _sentences(self.story, rules)]
-        return [*story, *(_tokens(text, rules) for text in (self.question, *self.choices))]
+        if rules not in self._tokenised:
+            story = [sentence.tokens for sentence in _sentences(self.story, rules)]
+            self._tokenised[rules] = (*story, *(_tokens(text, rules) for text in (self.question, *self.choices)))
+        return list(self._tokenised[rules])
+
+    @cached_property
+    def _tokenised(self) -> dict[int, tuple[tuple[str, ...], ...]]:
+        """By the version of the rules. Training asks more than once, and a large corpus takes minutes."""
+        return {}
 
 
 def _has_a_row_each(vectors: object, texts: list[tuple[str, ...]]) -> bool:
