@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from pathlib import Path
 from typing import Unpack
 
 import amrnn_jax as amrnn
@@ -37,7 +38,9 @@ def ready(place: Place) -> Result:
     return {**controls.controlled(amrnn.load(), train + dev)}
 
 
-def cross_validation(place: Place, folds: int = 5, **settings: Unpack[Options]) -> Result:
+def cross_validation(
+    place: Place, folds: int = 5, init_from: Path | None = None, **settings: Unpack[Options]
+) -> Result:
     """On train and dev, by story. The last epoch is kept, so a fold plays no part in training its model."""
     train, dev, _ = read_splits(place)
     stories = list(dict.fromkeys(question.story for question in train + dev))
@@ -45,7 +48,7 @@ def cross_validation(place: Place, folds: int = 5, **settings: Unpack[Options]) 
     asked, chosen, wrong = list[Question](), list[int](), list[bool]()
     for k in range(folds):
         rest, held_out = ([one for one in train + dev if (fold[one.story] == k) == held] for held in (False, True))
-        model = amrnn.fit(rest, out=place.out / str(k), **settings)
+        model = amrnn.fit(rest, out=place.out / str(k), init_from=init_from, **settings)
         asked += held_out
         chosen += [int(outcome.together.argmax()) for outcome in model.outcomes(held_out)]
         wrong += controls.hits(model, controls.wrong_story(held_out))

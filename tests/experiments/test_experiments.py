@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import amrnn_jax as amrnn
-from experiments import choi, corpora, harness, qa_controls, wikipedia
+from experiments import amrnn_transfer, choi, corpora, harness, qa_controls, wikipedia
 from rnncore_jax.errors import InputError
 from segbot_jax import metrics
 from tests.support import python
@@ -99,6 +99,12 @@ def test_an_experiment_refuses_a_bucket(tmp_path, monkeypatch, capsys):
         harness.run("x", "", {}, [], None, ["--out", "gs://bucket/run"])
     assert "--out must be a local folder" in capsys.readouterr().err
     assert not list(tmp_path.iterdir())
+
+
+def test_transfer_needs_the_model_of_race(tmp_path, capsys):
+    with pytest.raises(SystemExit):
+        amrnn_transfer.main(["--out", str(tmp_path), "--only", "toefl"])
+    assert "run that first" in capsys.readouterr().err
 
 
 def test_only_the_split_by_passage_hides_the_test_sentences(data):
