@@ -125,7 +125,7 @@ def _checked_times(times: object, owner: str = "a Transcript") -> Times:
     except (TypeError, ValueError) as error:
         raise InputError(f"{owner}: expected a start and an end in seconds, not {times!r:.80}") from error
     if not 0 <= start <= end < float("inf"):
-        raise InputError(f"{owner}: the times {start} and {end} must be in order, and not negative")
+        raise InputError(f"{owner}: the times {start} and {end} must be in order, finite and not negative")
     return start, end
 
 
