@@ -69,10 +69,14 @@ class Stepper:
         losses: list[list[jax.Array]] = []
         in_pairs = len(self._groups) > 1 and self._mesh.size == 1 and jax.default_backend() == "cpu"
         with ThreadPoolExecutor(2) as pair:  # One small step cannot keep two cores busy.
-            for batch in batches:
-                batch = shard_batch(batch, self._mesh)
+            waiting = (shard_batch(batch, self._mesh) for batch in batches)
+            batch = next(waiting, None)
+            while batch is not None:
                 step = partial(self._step_group, self._program(batch), batch, wait=in_pairs)
-                losses.append(list((pair.map if in_pairs else map)(step, range(len(self._groups)))))
+                groups = range(len(self._groups))
+                started = pair.map(step, groups) if in_pairs else list(map(step, groups))
+                batch = next(waiting, None)  # While the step runs, since its features may come from disk.
+                losses.append(list(started))
                 if len(losses) > _AHEAD:
                     jax.block_until_ready(losses[-1 - _AHEAD])
                 if len(losses) % _TIDY == 0:
