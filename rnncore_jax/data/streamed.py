@@ -6,10 +6,8 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from rnncore_jax.text.encoder import Encoder
-from rnncore_jax.text.streams import in_groups
 
 MOST_BYTES_HELD = 2**29
-_WORDS_A_ROUND = 100_000
 
 
 class StreamedVectors:
@@ -20,11 +18,6 @@ class StreamedVectors:
         self._lengths = np.array(list(map(len, sequences)))
         self._starts = self._lengths.cumsum() - self._lengths
         self.shape = (int(self._lengths.sum()), encoder.width)
-
-    def fill_cache(self) -> None:
-        """Sequences of like length go together, which wastes the least on padding."""
-        for group in in_groups(sorted(self._sequences, key=len), len, _WORDS_A_ROUND):
-            self._encoder.word_vectors(group, cache=True)
 
     def __getitem__(self, rows: Int[np.ndarray, "rows"]) -> Float[np.ndarray, "rows width"]:
         sequence = np.searchsorted(self._starts, rows, "right") - 1
@@ -39,6 +32,5 @@ def word_vectors(
 ) -> Float[np.ndarray, "words width"] | StreamedVectors:
     if not cache or 4 * encoder.width * sum(map(len, sequences)) <= MOST_BYTES_HELD:
         return encoder.word_vectors(sequences, cache)
-    vectors = StreamedVectors(encoder, sequences)
-    vectors.fill_cache()
-    return vectors
+    encoder.cache_word_vectors(sequences)
+    return StreamedVectors(encoder, sequences)

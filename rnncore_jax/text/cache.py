@@ -17,7 +17,7 @@ _ROUND = 2000  # Texts between writes, so that an interrupted run keeps most of 
 
 def cached(name: str, texts: Sequence[Text], compute: Callable[[list[Text]], Sequence[np.ndarray]]) -> list[np.ndarray]:
     """`compute(texts)` as flat float32 arrays. A cache that cannot be read or written only costs time."""
-    keys = [hashlib.sha256(json.dumps(text).encode()).digest() for text in texts]
+    keys = list(map(_key, texts))
     found: dict[bytes, bytes] = {}
     with suppress(sqlite3.Error, OSError), closing(_open(name)) as store:
         for key in set(keys):
@@ -30,6 +30,18 @@ def cached(name: str, texts: Sequence[Text], compute: Callable[[list[Text]], Seq
         with suppress(sqlite3.Error, OSError), closing(_open(name)) as store, store:
             store.executemany("INSERT OR REPLACE INTO features VALUES (?, ?)", fresh.items())
     return [np.frombuffer(found[key], np.float32) for key in keys]
+
+
+def not_cached(name: str, texts: Sequence[Text]) -> list[Text]:
+    """Only the index is read, so this is quick however large the features are."""
+    with suppress(sqlite3.Error, OSError), closing(_open(name)) as store:
+        known = {key for (key,) in store.execute("SELECT key FROM features")}
+        return [text for text in texts if _key(text) not in known]
+    return list(texts)
+
+
+def _key(text: Sequence[str]) -> bytes:
+    return hashlib.sha256(json.dumps(text).encode()).digest()
 
 
 def _open(name: str) -> sqlite3.Connection:

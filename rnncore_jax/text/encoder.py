@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import logging
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -20,18 +21,21 @@ from tokenizers import Tokenizer
 from rnncore_jax.errors import InputError
 from rnncore_jax.nn import bert as transformer
 from rnncore_jax.nn.bert import Bert
-from rnncore_jax.runtime import check_not_forked, compiled, two_at_a_time
-from rnncore_jax.text.cache import cached
+from rnncore_jax.runtime import cache_folder, check_not_forked, compiled, two_at_a_time
+from rnncore_jax.text.cache import cached, not_cached
 from rnncore_jax.text.hub import Repository
 from rnncore_jax.text.pooling import Pooling
 from rnncore_jax.text.pretrained import read_architecture, read_bert
 from rnncore_jax.text.shapes import fixed_batches, padded, snug_batches
+from rnncore_jax.text.streams import in_groups
 from rnncore_jax.text.word_pieces import read_tokenizer
 
 _CHUNK = 256  # Word pieces that the encoder reads at once, for word vectors.
 _WORD = 16  # Pieces kept of one word.
 _CHARACTERS_A_PIECE = 200  # More than any has. Text beyond what the kept pieces could span is never split.
 _MANY_CHUNKS = 1000  # A job of this size repays compiling more shapes.
+_WORDS_A_ROUND = 100_000  # Held at once while the cache is filled.
+_log = logging.getLogger(__name__)
 _word_states = compiled(transformer.word_vectors)
 _last_states = compiled(transformer.encode)
 
@@ -157,6 +161,15 @@ class Encoder:
 
         parts = cached(self._cache_name("words"), sequences, compute) if cache else compute(sequences)
         return np.concatenate(parts).reshape(-1, self.table.shape[1])
+
+    def cache_word_vectors(self, sequences: Sequence[Sequence[str]]) -> None:
+        """Sequences of like length go together, which wastes the least on padding."""
+        missing = sorted(not_cached(self._cache_name("words"), sequences), key=len)
+        if words := sum(map(len, missing)):
+            size = words * self.table[0].nbytes / 2**30
+            _log.warning("encoding %s words, which add %.1f GB to %s", f"{words:,}", size, cache_folder())
+        for group in in_groups(missing, len, _WORDS_A_ROUND):
+            self.word_vectors(group, cache=True)
 
     def sentence_vectors(self, sentences: Sequence[str], cache: bool = False) -> Float[np.ndarray, "sentences width"]:
         """The last layer, pooled over each sentence's pieces."""

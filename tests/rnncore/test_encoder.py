@@ -264,13 +264,16 @@ def test_fine_tuning_keeps_amrnns_evidence_and_pruning_on_the_frozen_vectors(tmp
     assert not np.allclose(by_stems.evidence, expected.evidence, atol=0.1)
 
 
-def test_a_large_corpus_is_streamed_from_the_cache_in_the_same_batches(tmp_path, monkeypatch):
+def test_a_large_corpus_is_streamed_from_the_cache_in_the_same_batches(tmp_path, monkeypatch, caplog):
     build(tmp_path)
     model = amrnn.new(QUESTIONS, encoder=tmp_path, encoder_layers=1, hidden=2, batch_size=1, evidence=True)
     held = list(model.batches(QUESTIONS))
     monkeypatch.setattr(streamed, "MOST_BYTES_HELD", 0)
     assert isinstance(model.encode(QUESTIONS).table.vectors, streamed.StreamedVectors)
     assert_close(list(model.batches(QUESTIONS)), held, 0)
+    for _ in range(2):
+        model.featurizer.source.cache_word_vectors([["when", "when", "when"]])
+    assert [message.partition(",")[0] for message in caplog.messages] == ["encoding 3 words"]
 
 
 def test_each_shard_fine_tunes_on_its_own_chunks_with_the_whole_batchs_dropout(tmp_path):
