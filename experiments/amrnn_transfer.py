@@ -11,7 +11,14 @@ from experiments.corpora import corpus
 from experiments.harness import Cells, Options, Place, describe, run
 from rnncore_jax.errors import InputError
 
-ON_RACE: Options = {**toefl.MINILM, "members": 2, "epochs": 2, "schedule": "cosine", "batch_size": 16, "buckets": 5}
+ON_RACE: Options = {
+    **toefl.MINILM,
+    "learning_rate": (4e-3, 2e-3),
+    "epochs": 2,
+    "schedule": "cosine",
+    "batch_size": 16,
+    "buckets": 5,
+}
 ON_TOEFL: Options = {"epochs": 3, "schedule": "cosine", "learning_rate": 1e-3}
 
 

@@ -51,7 +51,7 @@ class Options(TypedDict, total=False):
     max_words: int
     schedule: str
     warmup: int
-    learning_rate: float
+    learning_rate: float | tuple[float, ...]
     encoder_learning_rate: float
     dropout: float
     word_dropout: float
