@@ -13,8 +13,9 @@ from amrnn_jax.prediction import Prediction
 from amrnn_jax.questions import Question
 from rnncore_jax.errors import InputError
 from rnncore_jax.plots import figure, heat_map
+from rnncore_jax.text.cues import Times
 from rnncore_jax.text.display import one_line
-from rnncore_jax.text.transcripts import Times, Transcript
+from rnncore_jax.text.transcripts import Transcript
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -8,8 +8,8 @@ import numpy as np
 from amrnn_jax.answer import Answer
 from amrnn_jax.questions import Question
 from rnncore_jax.cli.page import escape, page, shaded
+from rnncore_jax.text.cues import clock
 from rnncore_jax.text.display import one_line
-from rnncore_jax.text.transcripts import clock
 
 Results = Iterable[tuple[Question, Answer]]
 

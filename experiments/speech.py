@@ -12,7 +12,7 @@ from jaxtyping import Float
 from scipy.signal import resample_poly
 
 from rnncore_jax.errors import require
-from rnncore_jax.text.transcripts import Cue
+from rnncore_jax.text.cues import Cue
 
 if TYPE_CHECKING:
     from piper import PiperVoice

@@ -30,6 +30,6 @@ def _with_code_whole(text: str, tokens: list[str], offsets: list[int]) -> tuple[
     units, starts = [], []
     for block in blocks(text):
         own = slice(bisect_left(offsets, block.start), bisect_left(offsets, block.end))
-        units += [text[block.start : block.end].strip()] if block.is_code else tokens[own]
-        starts += offsets[own][:1] if block.is_code else offsets[own]
+        units += [text[block.start : block.end].strip()] if block.is_whole else tokens[own]
+        starts += offsets[own][:1] if block.is_whole else offsets[own]
     return units, starts

@@ -12,6 +12,8 @@ _PARAGRAPH_END = regex.compile(r"\n[^\S\n]*+\n|\u2029")
 _TYPED_BULLET = regex.compile(r"^[ \t]*+\K[•◦▪‣●](?=[ \t])", regex.MULTILINE)
 _LATER_NUMBER = regex.compile(r"[.:!?] *+\n *+\K[0-9]{1,2}(?=[.)] )")
 _BLOCKS = ("paragraph_open", "heading_open", "list_item_open", "tr_open")
+_LONGEST_HEADING = 300  # Characters. A row of dashes makes even a whole paragraph above it a heading.
+_MOST_UNINDENTED = 500  # Characters of a list item.
 # Most text is not Markdown, and there an indented line is prose, not code.
 _MARKDOWN = MarkdownIt().enable("table").disable(["code", "html_block", "reference", "inline"])
 
@@ -19,7 +21,8 @@ _MARKDOWN = MarkdownIt().enable("table").disable(["code", "html_block", "referen
 class Block(NamedTuple):
     start: int
     end: int
-    is_code: bool = False
+    is_whole: bool = False  # Nothing may cut it.
+    heading: int = 0  # The level, from 1 to 6, if it is one.
 
 
 def paragraphs(text: str) -> list[Block]:
@@ -28,8 +31,10 @@ def paragraphs(text: str) -> list[Block]:
     return [Block(start, end) for start, end in pairwise([0, *ends, len(text)])]
 
 
-def blocks(text: str) -> list[Block]:
+def blocks(text: str, coarse: bool = False) -> list[Block]:
     r"""`paragraphs`, cut again where Markdown starts a block, but never within fenced code.
+
+    If `coarse`, a table is whole too, and so is a list item with all that it holds.
 
     >>> [block.start for block in blocks("# Kit\n- a rope\n- two\n  lamps")]
     [0, 6, 15]
@@ -38,20 +43,24 @@ def blocks(text: str) -> list[Block]:
         return paragraphs(text)
     source = _as_markdown(with_feeds)
     line_starts = [min(at, len(text)) for at in accumulate((len(line) + 1 for line in source.split("\n")), initial=0)]
-    edges, code_ends = {0, len(text), *(block.end for block in paragraphs(text))}, {}
+    edges = {0, len(text), *(block.end for block in paragraphs(text))}
+    whole_ends, headings = dict[int, int](), dict[int, int]()
     for token in _MARKDOWN.parse(source):
         if token.map is None:
             continue
         start, end = (line_starts[line] for line in token.map)
-        if token.type in _BLOCKS:
-            edges.add(start)
-        elif _is_closed_fence(token):
+        if _is_closed_fence(token) or (coarse and _is_table_or_item(token, source[start:end])):
             edges |= {start, end}
-            code_ends[start] = end
+            whole_ends.setdefault(start, end)  # The outermost comes first.
+        elif token.type in _BLOCKS:
+            edges.add(start)
+        if token.type == "heading_open" and end - start <= _LONGEST_HEADING:
+            headings[start] = int(token.tag.removeprefix("h"))
     found: list[Block] = []
     for start, end in pairwise(sorted(edges)):
         if not found or start >= found[-1].end:
-            found.append(Block(start, code_ends.get(start, end), is_code=start in code_ends))
+            is_whole = start in whole_ends
+            found.append(Block(start, whole_ends.get(start, end), is_whole, 0 if is_whole else headings.get(start, 0)))
     return found
 
 
@@ -72,3 +81,10 @@ def _is_closed_fence(token: Token) -> bool:
     first, after_last = token.map
     lines_of_code = len(token.content.removesuffix("\n").split("\n")) if token.content else 0
     return after_last - first == lines_of_code + 2
+
+
+def _is_table_or_item(token: Token, source: str) -> bool:
+    """To Markdown, unindented lines go on with an item. In plain text, many are the prose below a numbered heading."""
+    if token.type != "list_item_open":
+        return token.type == "table_open"
+    return sum(len(line) for line in source.split("\n")[1:] if not line.startswith((" ", "\t"))) <= _MOST_UNINDENTED

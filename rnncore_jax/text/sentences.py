@@ -27,10 +27,15 @@ def sentence_offsets(text: str, rules: int = NEWEST_RULES) -> list[int]:
     >>> sentence_offsets("Dr. Oak left.  It rained.")
     [0, 15]
     """
-    one_line = with_line_feeds(plain(text)).replace("\n", " ")
+    one_line = unwrapped(text)
     if rules == 1:
         return sorted({start for block in paragraphs(text) for start in _proposed_starts(one_line, block)})
-    return [start for block in blocks(text) for start in _true_starts(one_line, block)]
+    return [start for block in blocks(text) for start in starts_in_block(one_line, block)]
+
+
+def unwrapped(text: str) -> str:
+    """As the splitter reads it: with plain quotes, and a space for each line break. Every offset stays as it was."""
+    return with_line_feeds(plain(text)).replace("\n", " ")
 
 
 def split_sentences(text: str, rules: int = NEWEST_RULES) -> list[str]:
@@ -67,10 +72,10 @@ def _proposed_starts(text: str, block: Block) -> Iterator[int]:
         start, continued = found[-1] if again else start + _STRETCH, continued or bool(found)
 
 
-def _true_starts(text: str, block: Block) -> list[int]:
-    """Without those that the splitter finds in code, after an abbreviation or a list's number, or within a token."""
+def starts_in_block(text: str, block: Block) -> list[int]:
+    """Of `unwrapped` text. None lies in a whole block, after an abbreviation or a list's number, or within a token."""
     proposed = sorted(set(_proposed_starts(text, block)))
-    if block.is_code or len(proposed) < 2:
+    if block.is_whole or len(proposed) < 2:
         return proposed[:1]
     all_follow_a_space = all(text[start - 1].isspace() for start in proposed[1:])
     starts, within_tokens = proposed[:1], set() if all_follow_a_space else _within_tokens(text, block)
