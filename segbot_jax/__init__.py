@@ -11,7 +11,8 @@ from segbot_jax.layout import Batch
 from segbot_jax.metrics import score
 from segbot_jax.model import init, log_probabilities, loss
 from segbot_jax.pointer import Pointer
-from segbot_jax.segmenter import Segment, Segmenter, load
+from segbot_jax.segmenter import Segmenter, load
+from segbot_jax.segments import Segment
 from segbot_jax.torch_weights import import_torch, state_dict
 from segbot_jax.training import fit, new, prepare
 from segbot_jax.validation import compare, cross_validate

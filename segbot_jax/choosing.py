@@ -1,10 +1,9 @@
-"""Choosing cuts from their probabilities: the likeliest set that keeps every segment within the length limits."""
+"""Choosing cuts from their probabilities: a number of them, or the likeliest set that keeps within length limits."""
 
 from collections import deque
-from numbers import Real
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Int
 from scipy.special import logit
 
 from rnncore_jax.errors import InputError
@@ -15,15 +14,19 @@ _SLIGHT = 1e-3
 _SHORT_SEGMENT = 1e9  # Its cost: more than all the cuts of a document could gain.
 
 
-def checked_threshold(threshold: float | None) -> float | None:
-    if threshold is None:
-        return None
-    if isinstance(threshold, bool) or not isinstance(threshold, Real) or not 0 <= float(threshold) <= 1:
-        raise InputError(f"threshold must be a number from 0 to 1, not {threshold!r:.80}")
-    return float(threshold)
+def likeliest(ends: Ends, count: int) -> Ends:
+    """So many segments, cut where a boundary is likeliest. Of equally likely places, it takes evenly spread ones."""
+    inner, cuts = ends.probability[:-1], count - 1
+    if cuts > len(inner):
+        raise InputError(f"count is {count}, but a text has only {len(ends.probability)} units to make segments of")
+    least_taken = np.sort(inner)[-cuts] if cuts else np.inf
+    chosen, tied = inner > least_taken, np.flatnonzero(inner == least_taken)
+    missing = cuts - chosen.sum()
+    chosen[tied[np.arange(1, missing + 1) * len(tied) // (missing + 1)]] = True
+    return ends._replace(chosen=np.append(chosen, True))
 
 
-def within_limits(ends: Ends, threshold: float, least: int, most: int) -> Ends:
+def within_limits(ends: Ends, threshold: float, least: int, earliest: Int[np.ndarray, "units"]) -> Ends:
     """A cut gains its log odds less the threshold's. Those already chosen gain something, and the others lose.
 
     So where the chosen ends keep within the limits, they stay.
@@ -31,25 +34,27 @@ def within_limits(ends: Ends, threshold: float, least: int, most: int) -> Ends:
     gains = _log_odds(ends.probability) - _log_odds(np.array(threshold))
     gains = np.where(ends.chosen, np.maximum(gains, _SLIGHT), np.minimum(gains, -_SLIGHT))
     chosen = np.zeros_like(ends.chosen)
-    chosen[np.array(best_stops(gains, least, most)) - 1] = True
+    chosen[np.array(best_stops(gains, least, earliest)) - 1] = True
     return ends._replace(chosen=chosen)
 
 
-def best_stops(gains: Float[np.ndarray, "units"], least: int, most: int) -> list[int]:
+def best_stops(gains: Float[np.ndarray, "units"], least: int, earliest: Int[np.ndarray, "units"]) -> list[int]:
     """The stops of the segments whose last units gain most. One is too short only if the length leaves no other way.
 
-    >>> best_stops(np.array([3.0, 1.0, -2.0, 4.0, -1.0, 9.0]), least=2, most=6)
+    `earliest` has for each unit the first at which a segment that it ends may start. It never falls.
+
+    >>> best_stops(np.array([3.0, 1.0, -2.0, 4.0, -1.0, 9.0]), least=2, earliest=np.zeros(6, int))
     [2, 4, 6]
     """
     totals, starts = [0.0], [0]  # For each stop: the most that the units before it can gain, and the last start then.
     long_enough, any_length = _BestStart(totals), _BestStart(totals)
-    for stop, gain in enumerate(gains.tolist(), 1):
+    for stop, (gain, first) in enumerate(zip(gains.tolist(), earliest.tolist()), 1):
         any_length.add(stop - 1)
-        start = any_length.since(stop - most)
+        start = any_length.since(first)
         total = totals[start] - _SHORT_SEGMENT
-        if stop >= least:
+        if stop - least >= max(first, 0):
             long_enough.add(stop - least)
-            proper = long_enough.since(stop - most)
+            proper = long_enough.since(first)
             total, start = max((total, start), (totals[proper], proper))
         totals.append(total + gain)
         starts.append(start)

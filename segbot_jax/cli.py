@@ -4,6 +4,7 @@ import sys
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import tee
 from pathlib import Path
+from typing import cast
 
 from rnncore_jax.cli.flags import Arguments, add_import_flags, add_input_format
 from rnncore_jax.cli.package import Package
@@ -18,8 +19,10 @@ from segbot_jax.config import PRESETS
 from segbot_jax.distillation import distil
 from segbot_jax.documents import Document
 from segbot_jax.formats import conllu, jsonl
+from segbot_jax.granularity import Granularity, Keywords
 from segbot_jax.pointer import POINTERS
-from segbot_jax.segmenter import Segment, Segmenter, Text, load
+from segbot_jax.segmenter import Segmenter, load
+from segbot_jax.segments import Segment, Text
 from segbot_jax.torch_weights import import_torch
 from segbot_jax.training import fit
 from segbot_jax.validation import compare, cross_validate
@@ -57,8 +60,12 @@ def _unlabelled(paths: Sequence[str], input_format: str | None) -> list[str | Do
     return [text for _, text in _texts(paths, input_format)]
 
 
+def _granularity(args: Arguments) -> Keywords:
+    return cast(Keywords, {name: getattr(args, name) for name in Keywords.__annotations__})
+
+
 def _segmented(args: Arguments, model: Segmenter, texts: Iterable[Text]) -> Iterator[list[Segment]]:
-    return model.segment_stream(texts, threshold=args.threshold, min_units=args.min_units, max_units=args.max_units)
+    return model.segment_stream(texts, **_granularity(args))
 
 
 def _relabelled(args: Arguments, model: Segmenter) -> Iterator[tuple[Path, list[str]]]:
@@ -85,8 +92,9 @@ def _results(args: Arguments, model: Segmenter) -> Iterator[output.Result]:
 def _segment(args: Arguments) -> None:
     if args.format != "jsonl" and (args.n_best is not None or args.boundary_probabilities):
         raise InputError("--n-best and --boundary-probabilities need --format jsonl")
-    if args.n_best is not None and (args.min_units, args.max_units) != (1, None):
-        raise InputError("--n-best searches all segmentations; leave out --min-units and --max-units")
+    granularity = Granularity(**_granularity(args))
+    if args.n_best is not None and (granularity.has_limits or granularity.count is not None):
+        raise InputError("--n-best searches all segmentations; leave out --count and the limits on their length")
     model: Segmenter = load_model(Segmenter, args)
     if args.format == "conllu":
         sys.stdout.writelines(conllu.joined(_relabelled(args, model)))
@@ -114,8 +122,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     segment = program.command("segment", "split text into segments", _segment, model=True)
     segment.add_argument("paths", nargs="*", metavar="PATH", help="files or folders (default: standard input)")
     segment.add_argument("--format", choices=["text", "jsonl", "conllu", "html"], default="text", help="of the output")
+    segment.add_argument("--count", type=int, metavar="N", help="make so many segments of each document")
     segment.add_argument("--min-units", type=int, default=1, metavar="N", help="shortest segment, where possible")
     segment.add_argument("--max-units", type=int, metavar="N", help="longest segment")
+    segment.add_argument("--max-words", type=int, metavar="N", help="longest segment, in words")
+    segment.add_argument("--max-characters", type=int, metavar="N", help="longest segment, in characters")
     segment.add_argument("--n-best", type=int, metavar="N", help="add the N likeliest segmentations")
     segment.add_argument("--boundary-probabilities", action="store_true", help="add each unit's")
     for parser in (segment, evaluate):

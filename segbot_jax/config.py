@@ -32,6 +32,7 @@ class Config(Settings):
     normalize_inputs: bool = setting(False, "model", "standardise the encoder's input")
     window: int = setting(128, "model", "units read at once", 8, 2**16 + 1)
     neighbours: int = setting(8, "input", "topics: cosines on each side; 0 for raw vectors", 0, 257)
+    structure: bool = setting(False, "input", "topics: read headings, paragraphs, turns and cues")
     encoder_prefix: str | None = setting(None, "input", "topics: text put before each sentence")
     loss: Literal["mean", "sum"] = setting("mean", "training", "over a batch's segments")
     split_sentences: bool | None = setting(None, "data", "whether sentences are read apart; None to follow the corpus")
@@ -43,6 +44,8 @@ class Config(Settings):
         super().__post_init__()
         if self.level == "topic" and self.fine_tune:
             raise InputError("fine_tune is for level edu: sentence vectors are always frozen")
+        if self.structure and (self.level != "topic" or self.text_rules < 2):
+            raise InputError("structure is for level topic, with the newest text_rules")
         if self.encoder_prefix is not None and not self.origin.pooled:
             raise InputError("encoder_prefix is for level topic, with an encoder and the newest text_rules")
 
@@ -68,7 +71,8 @@ class Config(Settings):
 
     @property
     def input_size(self) -> int:
-        return 6 * self.neighbours if self.level == "topic" and self.neighbours else super().input_size
+        content = 6 * self.neighbours if self.level == "topic" and self.neighbours else super().input_size
+        return content + 2 * self.structure
 
     @property
     def part_width(self) -> int:

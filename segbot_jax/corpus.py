@@ -11,6 +11,7 @@ from rnncore_jax.errors import InputError
 from rnncore_jax.text.shapes import split_like
 from segbot_jax.config import Config
 from segbot_jax.documents import Document
+from segbot_jax.evidence import paragraph_features
 from segbot_jax.topics import Bags, neighbour_features, sentence_vectors
 
 
@@ -35,6 +36,8 @@ def encode_corpus(
     given = _own_vectors(documents, config)
     if config.level == "topic":
         table, sequences = _encode_sentences(units, featurizer, config, given, cache)
+        if config.structure:
+            table, sequences = _with_paragraphs(table, sequences, documents)
     else:
         table, sequences = featurizer.encode(units, config.hashes, given=given, fine_tune=config.fine_tune, cache=cache)
     return Corpus(documents, table, sequences, origins)
@@ -66,3 +69,10 @@ def _encode_sentences(
     elif vectors is None:
         vectors = Bags(texts, rules)[np.arange(len(texts))]
     return Table(np.zeros((len(vectors), 0), np.int32), vectors), split_like(rows, sequences)
+
+
+def _with_paragraphs(table: Table, sequences: list[Rows], documents: Sequence[Document]) -> tuple[Table, list[Rows]]:
+    """Each unit gets a row of its own, since copies of a sentence may stand in different places."""
+    rows = np.concatenate(sequences)
+    vectors = np.hstack([table.vectors[rows], np.concatenate(list(map(paragraph_features, documents)))])
+    return Table(np.zeros((len(rows), 0), np.int32), vectors), split_like(np.arange(len(rows)), sequences)

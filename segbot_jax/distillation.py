@@ -17,11 +17,12 @@ from rnncore_jax.train.teaching import cached_labels, checked_teacher, fingerpri
 from segbot_jax.documents import Document, checked_documents
 from segbot_jax.layout import Batch
 from segbot_jax.model import Params, log_probabilities, over_segments
-from segbot_jax.segmenter import Segmenter, Text
+from segbot_jax.segmenter import Segmenter
+from segbot_jax.segments import Text
 from segbot_jax.training import fit
 
 _GROUP = 50_000  # Units that the teacher reads together.
-_READING = ("level", "split_hyphens", "split_sentences", "text_rules")  # The student cuts text into the same units.
+_READING = ("level", "structure", "split_hyphens", "split_sentences", "text_rules")  # The student gets the same units.
 Probabilities = Float[np.ndarray, "units"]
 
 
@@ -53,8 +54,12 @@ def _label(teacher: Segmenter, name: str, documents: Sequence[Document]) -> Iter
     def label(part: list[Document]) -> list[Probabilities]:
         return [ends.probability for ends in teacher.marginals(teacher.encode(part, cache=False))]
 
+    def contents(document: Document) -> list[object]:
+        layout = [document.paragraphs, document.headings] if teacher.config.structure else []
+        return [document.units, document.sentences, document.vectors, *layout]
+
     for group in in_groups(documents, lambda document: len(document.units), _GROUP):
-        yield from cached_labels(name, group, lambda one: [one.units, one.sentences, one.vectors], label)
+        yield from cached_labels(name, group, contents, label)
 
 
 def _with_likely_starts(document: Document, probabilities: Probabilities) -> Document:

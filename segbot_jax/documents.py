@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
+from numbers import Integral
 from typing import Self
 
 import numpy as np
@@ -12,6 +13,7 @@ from jaxtyping import Bool, Float
 from rnncore_jax.data.featurizer import as_matrix
 from rnncore_jax.errors import InputError
 from rnncore_jax.text.sentences import sentence_starts, split_sentences
+from rnncore_jax.text.structure import Unit, structure_of_parts
 from rnncore_jax.text.tokens import NEWEST_RULES, spaced, tokenize
 from segbot_jax.config import Config, Level
 
@@ -21,6 +23,8 @@ class Document:
     """Units are words at level `edu` and sentences at level `topic`. `starts` and `sentences` index them.
 
     `vectors` may hold a vector of your own for each unit. `texts` is set by `from_segments`.
+    A model with `structure` also reads `paragraphs`, the units that open a paragraph or a speaker's turn, and
+    `headings`, which has for each unit the level of the heading just above it, from 1 to 6, or else 0.
     """
 
     id: str
@@ -30,6 +34,8 @@ class Document:
     level: Level = "edu"
     vectors: Float[np.ndarray, "units width"] | None = dataclasses.field(default=None, compare=False, repr=False)
     texts: Sequence[str] | None = dataclasses.field(default=None, compare=False, repr=False)
+    paragraphs: Sequence[int] | None = dataclasses.field(default=None, repr=False)
+    headings: Sequence[int] | None = dataclasses.field(default=None, repr=False)
 
     def __post_init__(self) -> None:
         if isinstance(self.units, str) or not all(isinstance(unit, str) for unit in self.units) or not len(self.units):
@@ -37,11 +43,13 @@ class Document:
         if self.level not in ("edu", "topic"):
             raise InputError(f"{self.id}: level must be edu or topic, not {self.level!r}")
         object.__setattr__(self, "units", tuple(self.units))
-        for name in ("starts", "sentences"):
+        for name in ("starts", "sentences", "paragraphs"):
             if (given := getattr(self, name)) is None:
                 continue
             indices = checked_indices(f"{self.id}: {name}", given, len(self.units))
             object.__setattr__(self, name, indices if name == "starts" or indices[:1] == (0,) else (0, *indices))
+        if self.headings is not None:
+            object.__setattr__(self, "headings", _checked_levels(self.id, self.headings, len(self.units)))
 
     @classmethod
     def from_segments(
@@ -60,6 +68,13 @@ class Document:
             raise InputError(f"{id}: a document needs one or more segments, none of them blank")
         starts = list(accumulate(map(len, parts[:-1]), initial=0))
         return cls(id, [unit for part in parts for unit in part], starts, level=level, texts=tuple(texts))
+
+    @classmethod
+    def from_units(cls, id: str, units: Sequence[Unit], starts: Sequence[int] = (0,)) -> Self:
+        """For the library: a document of topics, with its paragraphs and headings."""
+        paragraphs = [index for index, unit in enumerate(units) if unit.opens_paragraph]
+        words, headings = [unit.words for unit in units], [unit.heading for unit in units]
+        return cls(id, words, starts, level="topic", paragraphs=paragraphs, headings=headings)
 
     @classmethod
     def from_vectors(cls, id: str, vectors: object, starts: Sequence[int] = (0,), level: Level = "edu") -> Self:
@@ -83,6 +98,10 @@ class Document:
 
     def read_as(self, config: Config) -> "Document":
         """The document in the units of a model."""
+        if self.texts is not None and self.vectors is None and config.structure:
+            parts = structure_of_parts(self.texts)
+            starts = list(accumulate(map(len, parts[:-1]), initial=0))
+            return self.from_units(self.id, [unit for part in parts for unit in part], starts)
         reading = config.level, bool(config.split_hyphens), config.text_rules
         if self.texts is not None and self.vectors is None and reading != (self.level, False, NEWEST_RULES):
             return self.from_segments(self.id, self.texts, *reading)
@@ -113,6 +132,13 @@ def checked_indices(what: str, given: Iterable[int], units: int) -> tuple[int, .
     if any(low >= high for low, high in pairwise((-1, *indices, units))):
         raise InputError(f"{what} must rise, and lie between 0 and {units - 1}")
     return indices
+
+
+def _checked_levels(id: str, given: Iterable[int], units: int) -> tuple[int, ...]:
+    levels = list(given) if isinstance(given, Iterable) else []
+    if len(levels) != units or not all(isinstance(level, Integral) and 0 <= level <= 6 for level in levels):
+        raise InputError(f"{id}: headings must have a level from 0 to 6 for each of the {units} units")
+    return tuple(map(int, levels))
 
 
 def checked_documents(documents: Iterable[Document], use: str) -> list[Document]:

@@ -6,8 +6,9 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from rnncore_jax.cli.page import escape, page, shaded
+from rnncore_jax.text.cues import clock
 from rnncore_jax.text.display import one_line
-from segbot_jax.segmenter import Segment
+from segbot_jax.segments import Segment
 
 
 class Result(NamedTuple):
@@ -34,14 +35,14 @@ def in_code_points(segments: list[Segment]) -> list[Segment]:
 def as_text(results: Results) -> Iterator[str]:
     """A segment a line, and a blank line between documents."""
     for position, (_, segments, *_) in enumerate(results):
-        yield "\n" * bool(position) + "".join(f"{line}\n" for one in segments if (line := one_line(one.text)))
+        yield "\n" * bool(position) + "".join(f"{line}\n" for one in segments if (line := one_line(_shown(one))))
 
 
 def as_jsonl(results: Results, ensemble: bool) -> Iterator[str]:
     fields = [field.name for field in dataclasses.fields(Segment) if ensemble or field.name != "disagreement"]
 
     def listed(segments: list[Segment]) -> list[dict[str, object]]:
-        return [{name: getattr(one, name) for name in fields} for one in segments]
+        return [{name: value for name in fields if (value := getattr(one, name)) is not None} for one in segments]
 
     for id, segments, n_best, boundaries in results:
         record = {"id": id, "segments": listed(segments)}
@@ -54,8 +55,14 @@ def as_jsonl(results: Results, ensemble: bool) -> Iterator[str]:
 
 def as_html(results: Results) -> Iterator[str]:
     def section(id: object, segments: list[Segment]) -> str:
-        spans = "".join(shaded(one.text, one.probability**3, f"p = {one.probability:.2f}") for one in segments)
+        spans = "".join(shaded(_shown(one), one.probability**3, f"p = {one.probability:.2f}") for one in segments)
         return f'<h2>{escape(id)}</h2>\n<p class="segments">{spans}</p>\n'
 
     note = "The darker a segment, the surer the model is of its end. Hover for the probability."
     return page("SegBot", note, (section(result.id, result.segments) for result in results))
+
+
+def _shown(segment: Segment) -> str:
+    if segment.times is None:
+        return segment.text
+    return f"[{'-'.join(map(clock, segment.times))}] {segment.speech}\n"

@@ -1,9 +1,8 @@
 """A trained SegBot, from raw text to segments."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple, Self
+from typing import TYPE_CHECKING, Self, Unpack
 
 import jax
 import numpy as np
@@ -13,64 +12,34 @@ from rnncore_jax.errors import InputError
 from rnncore_jax.model.ensemble import Model
 from rnncore_jax.model.locations import Folder
 from rnncore_jax.model.statistics import Outcome
-from rnncore_jax.nn.arrays import AnyArray
 from rnncore_jax.nn.recurrence import Layout
 from rnncore_jax.text.streams import in_groups
+from rnncore_jax.text.transcripts import Transcript
 from segbot_jax import metrics, plots
 from segbot_jax.batching import epochs
 from segbot_jax.beam import checked_count, find_best
-from segbot_jax.choosing import checked_threshold, within_limits
+from segbot_jax.choosing import likeliest, within_limits
 from segbot_jax.config import Config
 from segbot_jax.corpus import Corpus, encode_corpus
 from segbot_jax.documents import Document, checked_documents
+from segbot_jax.evidence import with_headings
+from segbot_jax.granularity import Granularity, Keywords
 from segbot_jax.layout import Batch
-from segbot_jax.limits import UNLIMITED, checked_limits, joined
+from segbot_jax.lengths import earliest_starts, fitted
+from segbot_jax.limits import joined
 from segbot_jax.metrics import Segmentation
 from segbot_jax.model import Params, init
 from segbot_jax.pointer import Pointer
 from segbot_jax.raw_text import parse
+from segbot_jax.segments import Parsed, Segment, Text
 from segbot_jax.thresholds import fit_calibration, with_temperature
 from segbot_jax.windows import Cut, Ends, find_greedy, find_marginals
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-Text = str | Sequence[str] | Document | AnyArray
 BUNDLED = Path(__file__).with_name("bundled")
 _GROUP = 100_000  # Characters, or units, of a stream that are decoded together.
-
-
-@dataclass(frozen=True)
-class Segment:
-    """`start` and `end` count code points of a string, or units of anything else.
-
-    `probability` is the pointer's for this end, given the segment's start. Under a threshold or length limits, it is
-    the probability that any segment ends here. `disagreement` is its standard deviation among the members.
-    """
-
-    start: int
-    end: int
-    text: str
-    probability: float
-    disagreement: float = 0.0
-
-
-class Parsed(NamedTuple):
-    text: Text
-    document: Document | None  # None for a blank text.
-    offsets: Sequence[int]  # Where each unit starts, and then where the last one ends.
-
-    def segments(self, cuts: Sequence[Cut]) -> list[Segment]:
-        text, document, offsets = self
-        if document is None:
-            return [Segment(0, len(text), text, 1.0)] if isinstance(text, str) and text else []
-        segments, start, separator = [], 0, " " if document.has_words else ""
-        for stop, probability, disagreement in cuts:
-            end = offsets[stop]
-            piece = text[start:end] if isinstance(text, str) else separator.join(document.units[start:end])
-            segments.append(Segment(start, end, piece, probability, disagreement))
-            start = end
-        return segments
 
 
 class Segmenter(Model[Config, Params]):
@@ -79,31 +48,34 @@ class Segmenter(Model[Config, Params]):
     kind, config_type, init = "segbot", Config, staticmethod(init)
 
     def segment(
-        self, text: Text, *, threshold: float | None = None, min_units: int = 1, max_units: int | None = None
+        self,
+        text: Text,
+        *,
+        threshold: float | None = None,
+        count: int | None = None,
+        min_units: int = 1,
+        max_units: int | None = None,
+        max_words: int | None = None,
+        max_characters: int | None = None,
     ) -> list[Segment]:
         """Cut a string, a list of tokens (of sentences, for topics), a Document, or an array with a vector per unit.
 
-        With a `threshold`, it cuts wherever `boundary_probabilities` reaches that. A calibrated model has its own.
-        The segments of a string join to it exactly. No segment exceeds `max_units`, and none is under `min_units`
-        unless the length of the input leaves no other way.
+        The segments of a string join to it exactly. With a `threshold`, it cuts wherever `boundary_probabilities`
+        reaches that; a calibrated model has its own. With a `count`, it makes so many segments. Under limits on the
+        length, it takes the likeliest cuts that fit. docs/probabilities.md has the details.
         """
-        return self.segment_many([text], threshold=threshold, min_units=min_units, max_units=max_units)[0]
+        granularity = Granularity(threshold, count, min_units, max_units, max_words, max_characters)
+        return self._segments([self.parse(text)], granularity)[0]
 
-    def segment_many(
-        self, texts: Iterable[Text], *, threshold: float | None = None, min_units: int = 1, max_units: int | None = None
-    ) -> list[list[Segment]]:
+    def segment_many(self, texts: Iterable[Text], **granularity: Unpack[Keywords]) -> list[list[Segment]]:
         """What `segment` gives for each text, computed in batches."""
-        return list(self.segment_stream(texts, threshold=threshold, min_units=min_units, max_units=max_units))
+        return list(self.segment_stream(texts, **granularity))
 
-    def segment_stream(
-        self, texts: Iterable[Text], *, threshold: float | None = None, min_units: int = 1, max_units: int | None = None
-    ) -> Iterator[list[Segment]]:
+    def segment_stream(self, texts: Iterable[Text], **granularity: Unpack[Keywords]) -> Iterator[list[Segment]]:
         """`segment_many` for more texts than fit in memory: it reads ahead by one group of batches."""
-        choice = checked_threshold(threshold), *checked_limits(min_units, max_units)
+        checked = Granularity(**granularity)
         for group in self.parse_in_groups(texts):
-            documents = [one.document for one in group if one.document]
-            cuts = iter(self.cuts(self.encode(documents, cache=False), *choice) if documents else [])
-            yield from (one.segments(next(cuts) if one.document else []) for one in group)
+            yield from self._segments(group, checked)
 
     def boundary_probabilities(self, text: Text) -> Float[np.ndarray, "units"]:
         """For each unit, the probability that a segment ends there. `units` tells which those of a string are."""
@@ -119,13 +91,13 @@ class Segmenter(Model[Config, Params]):
         """The likeliest segmentations, best first, each with its log probability. A short text may have fewer."""
         parsed, count = self.parse(text), checked_count(count)
         if parsed.document is None:
-            return [(parsed.segments([]), 0.0)]
+            return [(parsed.segments(parsed.placed([])), 0.0)]
         found = find_best(self.predictors, self.encode([parsed.document], cache=False), count)
-        return [(parsed.segments(cuts), log_probability) for cuts, log_probability in found]
+        return [(parsed.segments(parsed.placed(cuts)), log_probability) for cuts, log_probability in found]
 
     def evaluate(self, examples: Iterable[Document], *, threshold: float | None = None) -> metrics.SegmentScores:
         """Scores as fractions; docs/results.md defines them."""
-        threshold, corpus = checked_threshold(threshold), self.encode(checked_documents(examples, "evaluate"))
+        threshold, corpus = Granularity(threshold).threshold, self.encode(checked_documents(examples, "evaluate"))
         return metrics.summarize(corpus.documents, self.outcomes(corpus, threshold))
 
     def calibrated(self, examples: Iterable[Document]) -> Self:
@@ -160,7 +132,7 @@ class Segmenter(Model[Config, Params]):
     def parse(self, text: Text) -> Parsed:
         config, size = self.config, _size(text)
         if isinstance(text, str):
-            return Parsed(text, *parse(text, config))
+            return parse(text, config)
         if isinstance(text, Document):
             read = text.read_as(config)
             return Parsed(text, read, range(len(read.units) + 1))
@@ -168,7 +140,8 @@ class Segmenter(Model[Config, Params]):
             return Parsed(text, None, [0])
         if isinstance(text, np.ndarray | jax.Array):
             return Parsed(text, Document.from_vectors("text", text, level=config.level), range(size + 1))
-        return Parsed(text, Document("text", text, level=config.level), range(size + 1))
+        cues = dict(enumerate(text.cues())) if isinstance(text, Transcript) else {}
+        return Parsed(text, Document("text", text, level=config.level), range(size + 1), cues=cues)
 
     def parse_in_groups(self, texts: Iterable[Text]) -> Iterator[list[Parsed]]:
         if isinstance(texts, str):
@@ -181,24 +154,47 @@ class Segmenter(Model[Config, Params]):
 
     def marginals(self, corpus: Corpus) -> list[Ends]:
         found = find_marginals(self.predictors, corpus)
-        return [with_temperature(ends, self.calibration.temperature) for ends in found]
+        found = [with_temperature(ends, self.calibration.temperature) for ends in found]
+        if not self.config.structure:
+            return found
+        raised = map(with_headings, (ends.probability for ends in found), corpus.documents)
+        return [ends._replace(probability=own) for ends, own in zip(found, raised)]
 
-    def cuts(
-        self, corpus: Corpus, threshold: float | None = None, least: int = 1, most: int = UNLIMITED
-    ) -> list[list[Cut]]:
-        threshold = self.calibration.threshold if threshold is None else threshold
-        if (least, most) == (1, UNLIMITED):
-            found = find_greedy(self.predictors, corpus) if threshold is None else self._reaching(corpus, threshold)
-        elif threshold is not None:
-            found = [within_limits(ends, threshold, least, most) for ends in self._reaching(corpus, threshold)]
-        elif not self.config.greedy_limits:
-            usual = self._with_marginals(corpus, find_greedy(self.predictors, corpus))
-            found = [within_limits(ends, 0.5, least, most) for ends in usual]
+    def cuts(self, corpus: Corpus, threshold: float | None = None) -> list[list[Cut]]:
+        threshold = self._threshold(threshold)
+        found = find_greedy(self.predictors, corpus) if threshold is None else self._reaching(corpus, threshold)
+        return [ends.cuts() for ends in found]
+
+    def _threshold(self, given: float | None) -> float | None:
+        """None stands for greedy decoding, which cannot weigh headings."""
+        usual = 0.5 if self.config.structure else None
+        return next((one for one in (given, self.calibration.threshold) if one is not None), usual)
+
+    def _segments(self, group: Sequence[Parsed], granularity: Granularity) -> list[list[Segment]]:
+        filled = [one for one in group if one.document]
+        cuts = iter(self._cuts_at(filled, granularity) if filled else [])
+        placed = [one.placed(next(cuts) if one.document else []) for one in group]
+        return [one.segments(fitted(one, granularity, own)) for one, own in zip(group, placed)]
+
+    def _cuts_at(self, texts: Sequence[Parsed], granularity: Granularity) -> list[list[Cut]]:
+        corpus = self.encode([one.document for one in texts if one.document], cache=False)
+        threshold = self._threshold(granularity.threshold)
+        if granularity.count is not None:
+            return [likeliest(ends, granularity.count).cuts() for ends in self.marginals(corpus)]
+        if not granularity.has_limits:
+            return self.cuts(corpus, threshold)
+        least, most = granularity.unit_limits
+        if threshold is not None:
+            usual = self._reaching(corpus, threshold)
+        elif granularity.limits_text or not self.config.greedy_limits:
+            usual, threshold = self._with_marginals(corpus, find_greedy(self.predictors, corpus)), 0.5
         else:
             spans = [joined(document.sequences(self.config), least, most) for document in corpus.documents]
             rejoined = encode_corpus(corpus.documents, self.featurizer, self.config, spans=spans)
-            found = self._with_marginals(corpus, find_greedy(self.predictors, rejoined, least, most))
-        return [ends.cuts() for ends in found]
+            masked = find_greedy(self.predictors, rejoined, least, most)
+            return [ends.cuts() for ends in self._with_marginals(corpus, masked)]
+        earliest = [earliest_starts(one, granularity) for one in texts]
+        return [within_limits(ends, threshold, least, own).cuts() for ends, own in zip(usual, earliest)]
 
     def _reaching(self, corpus: Corpus, threshold: float) -> list[Ends]:
         return [ends._replace(chosen=ends.probability >= threshold) for ends in self.marginals(corpus)]
@@ -208,7 +204,7 @@ class Segmenter(Model[Config, Params]):
 
     def outcomes(self, corpus: Corpus, threshold: float | None = None) -> list[Outcome[Segmentation]]:
         def segmentations(model: Segmenter) -> list[Segmentation]:
-            greedy = threshold is None and model.calibration.threshold is None
+            greedy = model._threshold(threshold) is None
             found = zip(corpus.documents, model.cuts(corpus, threshold))
             return [Segmentation.of(document, cuts, greedy, self.config.by_sentence) for document, cuts in found]
 

@@ -67,7 +67,11 @@ def fit(
     setup = featurize_documents(request, train, seen_by_each(weights, train))
     model = Segmenter.untrained(*setup, to_fit=True)
     train, dev = ([document.read_as(model.config) for document in part] for part in (train, dev))
-    data = {"training data": _contents(train), "development data": _contents(dev), **weights_to_record(given_weights)}
+    data = {
+        "training data": _contents(train, model.config),
+        "development data": _contents(dev, model.config),
+        **weights_to_record(given_weights),
+    }
     with run_folder(out, model, setup, hooks, data, start_is_gone) as folder:
         batches = epochs(model.encode(train), model.config, label_blind=not seen_by_each(weights, train).all())
         shares = Shares.of(weights, (document.units for document in train), model, request.start)
@@ -114,6 +118,8 @@ def _scorer(untrained: Segmenter, dev: Sequence[Document]) -> Scorer[Segmenter] 
     return Scorer("F1" if untrained.config.level == "edu" else "1-Pk", score)
 
 
-def _contents(documents: Sequence[Document]) -> Iterator[object]:
+def _contents(documents: Sequence[Document], config: Config) -> Iterator[object]:
     for document in documents:
         yield from ([document.units, document.starts, document.sentences], document.vectors)
+        if config.structure:
+            yield [document.paragraphs, document.headings]

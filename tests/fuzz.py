@@ -28,9 +28,19 @@ ENCODINGS = ["utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"
 def raw_text(path):
     text = "".join(read_lines(path))
     for level in ("edu", "topic"):
-        document, offsets = parse(text, segbot.Config(level=level))
+        _, document, offsets, *_ = parse(text, segbot.Config(level=level))
         assert offsets == sorted(set(offsets)) and len(offsets) == 1 + len(document.units if document else ())
         assert not text[: offsets[0]].strip()
+
+
+def structured(path):
+    text = "".join(read_lines(path))
+    try:
+        parsed = parse(text, segbot.Config(level="topic", structure=True))
+    except segbot.InputError as error:
+        raise segbot.InputError(f"{path}: {error}") from error
+    assert parsed.offsets == sorted(set(parsed.offsets))
+    assert not any(span.start < offset < span.end for span in parsed.whole for offset in parsed.offsets)
 
 
 def relabelled(path):
@@ -42,6 +52,7 @@ def relabelled(path):
 
 TARGETS = [(name, *target) for name, target in READERS.items()]
 TARGETS += [(name, relabelled, text) for name, text in samples.SEGMENTS.items() if name.endswith(("conllu", "tok"))]
+TARGETS += [(name, structured, text) for name, text in samples.LAID_OUT.items()]
 TARGETS += [
     ("notes.md", raw_text, "# Kit\n1. A rope, approx. 4 m.\n- Node.js :-)\n\n```\nx. Y\n```\n> See a.org/b?C. Go.\n"),
     ("texts.jsonl", lambda path: list(jsonl.read_texts(read_lines(path), path)), '{"id": 1.5, "text": "We left."}\n'),

@@ -67,6 +67,14 @@ STORIES = {
     "transformers.json": json.dumps({"chunks": [{"text": text, "timestamp": times} for text, *times in _CUES]}),
 }
 
+LAID_OUT = {
+    "guide.md": "# Kit\n\nWe packed. It rained.\n\n- A rope. It is long.\n  - Two knots.\n\n## Code\n\n```\nx = 1. Y = 2.\n\nz\n```\n\n| a | b |\n|---|---|\n| Yes. | No. |\n\nThe end\n\nWe left.\n",
+    "meeting.txt": "Ann: Hello. Shall we start?\nBo (0:04): yes\n\n**Ann:** the budget\nis late\nBo:\n\nI know.\n",
+    "stamps.txt": "0:05 so we left\n0:07 and it rained.\n[1:00] at last\n",
+    "talk.srt": STORIES["talk.srt"],
+    "talk.vtt": STORIES["talk.vtt"],
+}
+
 SAVED_AS = {
     "clean": str.encode,
     "bom-crlf": lambda text: text.replace("\n", "\r\n").encode("utf-8-sig"),

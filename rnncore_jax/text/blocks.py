@@ -18,6 +18,16 @@ _MOST_UNINDENTED = 500  # Characters of a list item.
 _MARKDOWN = MarkdownIt().enable("table").disable(["code", "html_block", "reference", "inline"])
 
 
+class Span(NamedTuple):
+    start: int
+    end: int
+
+    @classmethod
+    def trimmed(cls, text: str, start: int, end: int) -> "Span":
+        """Without the white space at its end."""
+        return cls(start, start + len(text[start:end].rstrip()))
+
+
 class Block(NamedTuple):
     start: int
     end: int

@@ -51,6 +51,12 @@ def in_pieces(sentence: str) -> list[str]:
     return [piece.rstrip() for piece in _PIECE.findall(sentence)] if is_run_on(sentence) else [sentence]
 
 
+def piece_offsets(sentence: str) -> list[int]:
+    """Where each of `in_pieces` starts. A blank sentence has none."""
+    offsets = [piece.start() for piece in _PIECE.finditer(sentence)]
+    return offsets if is_run_on(sentence) else offsets[:1]
+
+
 def sentence_starts(text: str, offsets: Sequence[int], rules: int = NEWEST_RULES) -> list[int]:
     """The index of each sentence's first token, given the tokens' offsets."""
     starts = {0, *(bisect_left(offsets, offset) for offset in sentence_offsets(text, rules))}

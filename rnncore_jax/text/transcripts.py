@@ -29,6 +29,9 @@ class Transcript(tuple[str, ...]):
     def __getnewargs__(self) -> tuple[tuple[str, ...], tuple[Times, ...]]:  # type: ignore[override]
         return tuple(self), self.times
 
+    def cues(self) -> list[Cue]:
+        return [Cue(sentence, *times) for sentence, times in zip(self, self.times)]
+
     @classmethod
     def of(cls, cues: Sequence[Cue]) -> Self:
         """A sentence lasts from the start of its first cue to the end of its last. One that runs on is cut at cues."""

@@ -110,7 +110,8 @@ def test_limits_take_the_best_cuts_that_fit(gains, least, slack):
         lengths = np.diff([0, *stops])
         return lengths.max() <= least + slack, -np.sum(lengths < least), sum(gains[stop - 1] for stop in stops)
 
-    assert merit(best_stops(np.array(gains, float), least, least + slack)) == max(map(merit, all_stops(len(gains))))
+    earliest = np.arange(len(gains)) + 1 - least - slack
+    assert merit(best_stops(np.array(gains, float), least, earliest)) == max(map(merit, all_stops(len(gains))))
 
 
 @pytest.mark.slow

@@ -1,0 +1,73 @@
+"""A text as its writer laid it out: headings, paragraphs, speakers' turns, and blocks that must stay whole."""
+
+from bisect import bisect_left
+from collections.abc import Iterator
+from itertools import accumulate, groupby, pairwise
+from typing import Literal, NamedTuple
+
+import regex
+
+from rnncore_jax.text.blocks import Block, blocks, with_line_feeds
+from rnncore_jax.text.turns import speaker_labels
+
+PLAIN_HEADING = 6  # The level of a heading that has no markup.
+_UNWRAPPED_LINE = 200  # Characters. Where a line is longer, a line break must end a paragraph.
+_MOST_HEADINGS = 3  # In a row. More short lines are a list, an address or verse.
+_TITLE = regex.compile(r"(?:[0-9]{1,2}[.)] +)?[\p{Lu}\p{Lo}\p{N}][^\n]{0,79}(?<![.,;:!?。！？\"”])")
+_SENTENCE_END = regex.compile(r"[.!?。！？][\"'”’)\]]*(?:\s|$)")
+_HAS_WORD = regex.compile(r"[\p{L}\p{N}]")
+
+
+class Passage(NamedTuple):
+    start: int
+    words: int  # Where its words start, which is after any speaker's label.
+    end: int
+    kind: Literal["prose", "turn", "whole", "heading"]
+    level: int = 0  # Of a heading.
+
+
+def passages(text: str) -> list[Passage]:
+    r"""All that have a letter or a digit.
+
+    >>> [one.kind for one in passages("# Kit\nWe took:\n- a rope\n\n***\n\nThe way up\n\nIt was steep.")]
+    ['heading', 'prose', 'whole', 'heading', 'prose']
+    """
+    text, labels = with_line_feeds(text), dict(speaker_labels(text))
+    label_starts, found = list(labels), list[Passage]()
+    for block in blocks(text, coarse=True):
+        if block.is_whole or block.heading:
+            kind: Literal["whole", "heading"] = "whole" if block.is_whole else "heading"
+            found.append(Passage(block.start, block.start, block.end, kind, block.heading))
+            continue
+        turn_starts = label_starts[bisect_left(label_starts, block.start) : bisect_left(label_starts, block.end)]
+        for start, end in pairwise(sorted({*_paragraph_starts(text, block), *turn_starts, block.end})):
+            found.append(Passage(start, labels.get(start, start), end, "turn" if start in labels else "prose"))
+    worded = [one for one in found if _HAS_WORD.search(text, one.start, one.end)]
+    return worded if labels else list(_with_plain_headings(text, worded))
+
+
+def _paragraph_starts(text: str, block: Block) -> list[int]:
+    lengths = [len(line) + 1 for line in text[block.start : block.end].split("\n")]
+    return list(accumulate(lengths[:-1], initial=block.start)) if max(lengths) > _UNWRAPPED_LINE else [block.start]
+
+
+def _with_plain_headings(text: str, found: list[Passage]) -> Iterator[Passage]:
+    """A short line with no stop is a heading if prose follows it, and no colon announces it as an item."""
+
+    def words(passage: Passage) -> str:
+        return text[passage.start : passage.end].strip()
+
+    def could_be_title(passage: Passage) -> bool:
+        return passage.kind != "heading" and bool(_TITLE.fullmatch(words(passage)))
+
+    runs = [list(run) for _, run in groupby(found, could_be_title)]
+    for before, run, after in zip([None, *runs], runs, [*runs[1:], None]):
+        is_list = len(run) > _MOST_HEADINGS or sum(one.kind == "whole" for one in run) > 1
+        is_announced = before is not None and words(before[-1]).endswith(":")
+        prose_follows = after is not None and after[0].kind == "prose" and _SENTENCE_END.search(words(after[0]))
+        are_headings = could_be_title(run[0]) and prose_follows and not is_list and not is_announced
+        yield from (one._replace(kind="heading", level=PLAIN_HEADING) if are_headings else one for one in run)
+
+
+def ends_sentence(text: str) -> bool:
+    return any(stop.end() == len(text) for stop in _SENTENCE_END.finditer(text))

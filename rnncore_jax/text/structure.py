@@ -1,0 +1,115 @@
+"""The units between which a topic may change, in text as it comes: an article, Markdown or a transcript."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import accumulate, pairwise
+from typing import NamedTuple
+
+from rnncore_jax.text.blocks import Block, Span, with_line_feeds
+from rnncore_jax.text.cues import Cue, cues_in
+from rnncore_jax.text.passages import Passage, ends_sentence, passages
+from rnncore_jax.text.sentences import is_run_on, piece_offsets, starts_in_block, unwrapped
+from rnncore_jax.text.turns import speaker_labels
+
+_TURN_WORDS = 200  # A longer turn is read as sentences.
+_CUE_WORDS = 8  # Cues without stops are joined until they have so many,
+_SENTENCE_WORDS = 40  # and so many where a stop may yet come.
+_CUES_A_STOP = 20  # With more, the transcript is taken to have no stops.
+
+
+class Unit(NamedTuple):
+    offset: int  # Of any heading, label or time that comes before its words.
+    words: str
+    opens_paragraph: bool = False  # Or a turn.
+    heading: int = 0  # The level of the highest heading just above it, from 1 to 6, if it has one.
+
+
+class Structure(NamedTuple):
+    units: list[Unit]
+    whole: list[Span]  # Code, tables, list items and cues.
+    cues: dict[int, Cue]
+
+
+def structure(text: str) -> Structure:
+    r"""Headings and speakers' labels are no units. They go with the words that follow them.
+
+    >>> structure("We left. It rained.\n\n## Home\nAll was dry.").units[-1]
+    Unit(offset=21, words='All was dry.', opens_paragraph=True, heading=2)
+    """
+    if cues := cues_in(text):
+        whole = [Span.trimmed(text, start, end) for start, end in pairwise([*cues, len(text)])]
+        return Structure(list(_joined_cues(cues)), whole, cues)
+    text = with_line_feeds(text).replace("\ufeff", " ")
+    found = passages(text)
+    whole = [Span.trimmed(text, one.start, one.end) for one in found if one.kind == "whole"]
+    units = list(_written_units(text, found)) or [Unit(0, text.strip())] * bool(text.strip())
+    return Structure(units, whole, {})
+
+
+def structure_of_parts(parts: Sequence[str]) -> list[list[Unit]]:
+    """The units of each part of one text, such as its labelled topics.
+
+    A part opens a paragraph unless only spaces lie between it and the last, or no part has a break within it: to mark
+    only the parts' own starts would give the labels away.
+    """
+    units = [structure(part).units or [Unit(0, "")] for part in parts]
+    has_paragraphs = any(unit.opens_paragraph for own in units for unit in own[1:])
+    for own, (last, part) in zip(units[1:], pairwise(map(with_line_feeds, parts))):
+        between = last[len(last.rstrip()) :] + part[: len(part) - len(part.lstrip())]
+        own[0] = own[0]._replace(opens_paragraph=has_paragraphs and (not between or "\n" in between))
+    return units
+
+
+def _written_units(text: str, found: list[Passage]) -> Iterator[Unit]:
+    one_line, above = unwrapped(text), list[Passage]()  # Headings and bare labels, which wait for their words.
+    for passage in found:
+        if passage.kind == "heading" or not (starts := _unit_starts(text, one_line, passage)):
+            above.append(passage)
+            continue
+        first, *rest = (Unit(at, " ".join(text[at:end].split())) for at, end in pairwise([*starts, passage.end]))
+        heading = min((one.level for one in above if one.level), default=0)
+        opens_paragraph = passage.kind != "whole" or bool(above)  # A list or a table belongs to the prose before it.
+        yield Unit([*above, passage][0].start, first.words, opens_paragraph, heading)
+        yield from rest
+        above = []
+
+
+def _unit_starts(text: str, one_line: str, passage: Passage) -> list[int]:
+    words = len(text[passage.words : passage.end].split())
+    if passage.kind == "whole" or (passage.kind == "turn" and words <= _TURN_WORDS):
+        return [passage.words] if words else []
+    sentences = starts_in_block(one_line, Block(passage.words, passage.end))
+    return [at for start, end in pairwise([*sentences, passage.end]) for at in _run_on_starts(text, start, end)]
+
+
+def _run_on_starts(text: str, start: int, end: int) -> Iterator[int]:
+    """A sentence that runs on is cut into its lines, and a line that does into pieces."""
+    if not is_run_on(text[start:end]):
+        yield start
+        return
+    lines = text[start:end].split("\n")
+    for line, at in zip(lines, accumulate((len(line) + 1 for line in lines), initial=start)):
+        yield from (at + offset for offset in piece_offsets(line))
+
+
+def _joined_cues(cues: Mapping[int, Cue]) -> Iterator[Unit]:
+    """A unit ends with a cue: one that ends a sentence or a turn, or that makes the unit long enough."""
+    has_stops = sum(ends_sentence(cue.text) for cue in cues.values()) * _CUES_A_STOP >= len(cues)
+    enough = _SENTENCE_WORDS if has_stops else _CUE_WORDS
+    unit, *later = _cue_units(cues)
+    for cue in later:
+        if cue.opens_paragraph or ends_sentence(unit.words) or len(unit.words.split()) >= enough:
+            yield unit
+            unit = cue
+        else:
+            unit = unit._replace(words=f"{unit.words} {cue.words}")
+    yield unit
+
+
+def _cue_units(cues: Mapping[int, Cue]) -> Iterator[Unit]:
+    """A cue opens a turn if it has a speaker's label, or another voice than the last."""
+    labels = dict(speaker_labels("\n".join(cue.text for cue in cues.values())))
+    line_start, voice = 0, None
+    for offset, cue in cues.items():
+        label_length = labels.get(line_start, line_start) - line_start
+        yield Unit(offset, cue.text[label_length:].strip(), label_length > 0 or cue.voice not in (None, voice))
+        line_start, voice = line_start + len(cue.text) + 1, cue.voice or voice
