@@ -72,6 +72,13 @@ SOURCES = {
         r"(?!Vanadium\.txt)[^/]+\.txt",  # That article is in Wiki-50.
         "57c0c7b89109016c862214db40cd6852c823192f023c25b60cba89edb70bad57",
     ),
+    "qmsum": Source(
+        "Yale-LILY/QMSum",
+        "83d7768c1f2b4dfeb091385d3dc7e239b8e5bb7e",
+        "data/ALL",
+        r"(train|val|test)/[^/]+\.json",
+        "e604a630a5cf47b7c43802cfd10a47280d9443b820e0a6051f8fee743cea83ed",
+    ),
     "race": Source(
         "Liangtaiwan/self-training-mcqa",
         "04b17044c6cd9cee238a911cb123d63160ba3788",

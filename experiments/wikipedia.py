@@ -2,23 +2,33 @@
 
 import random
 import re
-from collections.abc import Iterator
 from pathlib import Path
 
 from experiments.corpora import SOURCES, corpus
 from rnncore_jax.text.files import read_lines
 
 _PROSE_LINE = re.compile(r"   \S+( {1,2}\S+)*")  # Headings have no indent. Tables and lists have more, or wide gaps.
+_BANNER = "2007 Schools Wikipedia Selection"
 _PERSONAL = re.compile(r"\b(?:[Yy]ou|[Ww]e|[Mm]y|me|our|your|I (?:am|was|have|had|do|will|think|would))\b|n't\b|\?")
 
 
-def paragraphs(path: Path) -> Iterator[str]:
-    """Without the banner, the headings, tables, captions and the footer."""
+def article_files(data_dir: Path | None) -> list[Path]:
+    used = re.compile(SOURCES["wikispeedia"].used)
+    return sorted(path for path in corpus("wikispeedia", data_dir).iterdir() if used.fullmatch(path.name))
+
+
+def sections(path: Path) -> list[list[str]]:
+    """The paragraphs of the preface, and then those under each heading. Tables, captions and the footer are dropped."""
     body = "".join(read_lines(path)).partition("Retrieved from")[0]
+    found, is_past_banner = [list[str]()], False
     for block in re.split(r"\n\s*\n", body):
         lines = block.splitlines()
         if len(lines) > 1 and all(map(_PROSE_LINE.fullmatch, lines)) and re.search(r'[.?!]["\')]?$', lines[-1]):
-            yield " ".join(block.split())
+            found[-1].append(" ".join(block.split()))
+        elif is_past_banner and block[:1].strip():
+            found.append([])
+        is_past_banner = is_past_banner or _BANNER in block
+    return found
 
 
 def sample(data_dir: Path | None, words: int, personal_share: float) -> list[str]:
@@ -26,9 +36,8 @@ def sample(data_dir: Path | None, words: int, personal_share: float) -> list[str
 
     An encyclopedia has little speech, so `personal_share` of the words are from paragraphs with "you", "we" and such.
     """
-    used = re.compile(SOURCES["wikispeedia"].used)
-    files = sorted(path for path in corpus("wikispeedia", data_dir).iterdir() if used.fullmatch(path.name))
-    pool = list(dict.fromkeys(paragraph for path in files for paragraph in paragraphs(path)))
+    every_section = (section for path in article_files(data_dir) for section in sections(path))
+    pool = list(dict.fromkeys(paragraph for section in every_section for paragraph in section))
     random.Random(0).shuffle(pool)
     room, chosen = {True: words * personal_share, False: words * (1 - personal_share)}, []
     for paragraph in pool:

@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 
 import amrnn_jax as amrnn
-from experiments import amrnn_transfer, choi, corpora, harness, qa_controls, wikipedia
+import segbot_jax as segbot
+from experiments import amrnn_transfer, choi, corpora, harness, qa_controls, topic_corpora, wikipedia
 from rnncore_jax.errors import InputError
 from segbot_jax import metrics
 from tests.support import python
@@ -65,7 +66,7 @@ def test_a_bad_download_says_where_to_put_the_files(server):
 
 def test_the_pinned_hashes_are_those_of_the_corpora(data):
     for name, source in corpora.SOURCES.items():
-        if name not in ("wikispeedia", "race") or (data / name).is_dir():  # No test reads these two.
+        if name not in ("wikispeedia", "race", "qmsum") or (data / name).is_dir():  # No test reads these.
             assert corpora.content_hash(data / name, source.used) == source.sha256, name
 
 
@@ -73,12 +74,31 @@ def test_only_prose_is_taken_from_an_article(tmp_path):
     prose = "   A zebra is striped,\n   and it runs."
     others = [
         "Zebra",
+        "2007 Schools Wikipedia Selection. Related subjects: Mammals",
         "   Kingdom:   Animalia\n   Class:     Mammalia.",
         "   A herd\n   Enlarge",
         "     * one\n     * two.",
     ]
-    (tmp_path / "a.txt").write_text("\n\n".join([*others, prose, "   Retrieved from\n   a site.", prose]))
-    assert list(wikipedia.paragraphs(tmp_path / "a.txt")) == ["A zebra is striped, and it runs."]
+    (tmp_path / "a.txt").write_text(
+        "\n\n".join([*others, prose, "Stripes", prose, prose, "   Retrieved from\n   a site.", prose])
+    )
+    paragraph = "A zebra is striped, and it runs."
+    assert wikipedia.sections(tmp_path / "a.txt") == [[paragraph], [paragraph, paragraph]]
+
+
+def test_wiki50_is_read_by_the_published_protocol(data):
+    articles = topic_corpora.wiki50(data)
+    assert (len(articles), sum(len(one.starts) for one in articles)) == (49, 176)
+    assert segbot.score(articles, [[0]] * 49)["pk"] == pytest.approx(0.336, abs=5e-4)
+
+
+def test_a_meeting_is_cut_where_a_span_of_a_topic_starts(tmp_path):
+    turns = [{"speaker": "A", "content": "So {vocalsound} yes ."}] * 8
+    topics = [{"relevant_text_span": [["1", "2"], ["6", "7"]]}, {"relevant_text_span": [["4", "6"]]}]
+    (tmp_path / "qmsum" / "val").mkdir(parents=True)
+    (tmp_path / "qmsum" / "val" / "a.json").write_text(json.dumps({"meeting_transcripts": turns, "topic_list": topics}))
+    _, (meeting,), _ = topic_corpora.qmsum(tmp_path)
+    assert (meeting.starts, meeting.units[0]) == ((0, 4, 6), "So yes .")
 
 
 def test_an_experiment_computes_each_row_once(tmp_path, capsys):
