@@ -1,6 +1,8 @@
 """Feeding batches to the compiled step: one program per batch shape, and one call of it per group of members."""
 
 import os
+import time
+from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -27,7 +29,7 @@ from rnncore_jax.train.step import Recipe, State
 Part = TypeVar("Part")
 Shapes = tuple[tuple[int, ...], ...]
 _AHEAD = 4  # Steps queued on the device. Enough that it never idles; few enough that a signal is answered promptly.
-_TIDY = 500  # Steps between returns of freed memory, which the next step must fault in again.
+_TIDY = 15.0  # Seconds between returns of freed memory, which the next steps must fault in again.
 _POLL = 20  # Steps between the hosts' checks on whether one of them was told to stop.
 
 
@@ -66,7 +68,7 @@ class Stepper:
 
     def run(self, batches: Iterable[Sharded], interrupted: Callable[[], bool]) -> list[list[float]]:
         """Take a step on each batch, until any host is interrupted. Returns every member's loss at each, or NaN."""
-        losses: list[list[jax.Array]] = []
+        queued, losses, tidied_at = deque[list[jax.Array]](), list[list[float]](), time.monotonic()
         in_pairs = len(self._groups) > 1 and self._mesh.size == 1 and jax.default_backend() == "cpu"
         with ThreadPoolExecutor(2) as pair:  # One small step cannot keep two cores busy.
             waiting = (shard_batch(batch, self._mesh) for batch in batches)
@@ -76,17 +78,22 @@ class Stepper:
                 groups = range(len(self._groups))
                 started = pair.map(step, groups) if in_pairs else list(map(step, groups))
                 batch = next(waiting, None)  # While the step runs, since its features may come from disk.
-                losses.append(list(started))
-                if len(losses) > _AHEAD:
-                    jax.block_until_ready(losses[-1 - _AHEAD])
-                if len(losses) % _TIDY == 0:
+                queued.append(list(started))
+                if len(queued) > _AHEAD:
+                    losses.append(self._by_member(queued.popleft()))
+                if time.monotonic() - tidied_at > _TIDY:
                     return_freed_memory()
-                if (jax.process_count() == 1 or len(losses) % _POLL == 0) and on_any_host(interrupted()):
+                    tidied_at = time.monotonic()
+                steps = len(losses) + len(queued)
+                if (jax.process_count() == 1 or steps % _POLL == 0) and on_any_host(interrupted()):
                     break
-        by_member = np.full((len(losses), self._config.members), np.nan)
-        for row, by_group in zip(by_member, losses):
-            row[np.ravel(self._groups)] = np.concatenate(by_group)
-        return by_member.tolist()
+        return [*losses, *map(self._by_member, queued)]
+
+    def _by_member(self, by_group: Sequence[jax.Array]) -> list[float]:
+        """As plain numbers. Small arrays that are kept split the freed blocks that later steps would use again."""
+        losses = np.full(self._config.members, np.nan)
+        losses[np.ravel(self._groups)] = np.concatenate(by_group)
+        return losses.tolist()
 
     def _step_group(self, program: Compiled, batch: Sharded, group: int, wait: bool) -> jax.Array:
         self._states[group], loss = program(self._states[group], batch)
