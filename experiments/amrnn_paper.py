@@ -1,4 +1,4 @@
-"""The paper's own experiment: its model on TOEFL-QA, with GloVe. About 20 minutes on two CPU cores."""
+"""The paper's own experiment: its model on TOEFL-QA, with GloVe. About 10 minutes on two CPU cores."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -19,6 +19,7 @@ ROWS: dict[str, Callable[[Place], toefl.Result]] = {
     "paper": partial(with_glove, epochs=14),
     "paper-pruned": partial(with_glove, prune=100, epochs=10),
     "softmax": partial(with_glove, normalization="softmax", epochs=6),
+    "paper-with-evidence": partial(with_glove, evidence=True, epochs=8),
 }
 
 

@@ -1,4 +1,4 @@
-"""The matching reader on all of RACE, and then on TOEFL-QA. About 80 minutes on two CPU cores, and 18 GB of disk."""
+"""The matching reader on all of RACE, and then on TOEFL-QA. About 80 minutes on two CPU cores, and 19 GB of disk."""
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
