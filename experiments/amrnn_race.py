@@ -1,4 +1,4 @@
-"""The matching reader on RACE's middle-school part, and what its hops give. About 50 minutes on two CPU cores."""
+"""The matching reader on RACE's middle-school part, and what its hops give. About 35 minutes on two CPU cores."""
 
 import time
 from collections.abc import Callable, Sequence
