@@ -1,4 +1,4 @@
-"""TOEFL's dev and test stories as Whisper hears them in noise. About 45 minutes on two CPU cores."""
+"""TOEFL's dev and test stories as Whisper hears them in noise. About 35 minutes on two CPU cores."""
 
 import dataclasses
 import json
