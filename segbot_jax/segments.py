@@ -48,17 +48,14 @@ class Parsed(NamedTuple):
 
     def segments(self, placed: Sequence[Cut]) -> list[Segment]:
         cue_offsets, cues = list(self.cues), list(self.cues.values())
+        units = self.document.units if self.document and self.document.has_words else ()
         segments, start = [], 0
         for end, probability, disagreement in placed:
             own_cues = cues[bisect_left(cue_offsets, start) : bisect_left(cue_offsets, end)]
-            segments.append(Segment(start, end, self._part(start, end), probability, disagreement, *_spoken(own_cues)))
+            text = self.text[start:end] if isinstance(self.text, str) else " ".join(units[start:end])
+            segments.append(Segment(start, end, text, probability, disagreement, *_spoken(own_cues)))
             start = end
         return segments
-
-    def _part(self, start: int, end: int) -> str:
-        if isinstance(self.text, str):
-            return self.text[start:end]
-        return " ".join(self.document.units[start:end]) if self.document and self.document.has_words else ""
 
 
 def _spoken(cues: Sequence[Cue]) -> tuple[Times, str] | tuple[None, None]:
