@@ -1,13 +1,13 @@
 """A text as its writer laid it out: headings, paragraphs, speakers' turns, and blocks that must stay whole."""
 
 from bisect import bisect_left
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import accumulate, groupby, pairwise
 from typing import Literal, NamedTuple
 
 import regex
 
-from rnncore_jax.text.blocks import Block, blocks, with_line_feeds
+from rnncore_jax.text.blocks import Block
 from rnncore_jax.text.turns import speaker_labels
 
 PLAIN_HEADING = 6  # The level of a heading that has no markup.
@@ -26,15 +26,17 @@ class Passage(NamedTuple):
     level: int = 0  # Of a heading.
 
 
-def passages(text: str) -> list[Passage]:
-    r"""All that have a letter or a digit.
+def passages(text: str, layout: Sequence[Block]) -> list[Passage]:
+    r"""All that have a letter or a digit, given a text with line feeds and its coarse blocks.
 
-    >>> [one.kind for one in passages("# Kit\nWe took:\n- a rope\n\n***\n\nThe way up\n\nIt was steep.")]
+    >>> from rnncore_jax.text.blocks import blocks
+    >>> text = "# Kit\nWe took:\n- a rope\n\n***\n\nThe way up\n\nIt was steep."
+    >>> [one.kind for one in passages(text, blocks(text, coarse=True))]
     ['heading', 'prose', 'whole', 'heading', 'prose']
     """
-    text, labels = with_line_feeds(text), dict(speaker_labels(text))
+    labels = dict(speaker_labels(text))
     label_starts, found = list(labels), list[Passage]()
-    for block in blocks(text, coarse=True):
+    for block in layout:
         if block.is_whole or block.heading:
             kind: Literal["whole", "heading"] = "whole" if block.is_whole else "heading"
             found.append(Passage(block.start, block.start, block.end, kind, block.heading))

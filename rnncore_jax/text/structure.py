@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import accumulate, pairwise
 from typing import NamedTuple
 
-from rnncore_jax.text.blocks import Block, Span, with_line_feeds
+from rnncore_jax.text.blocks import Block, Span, blocks, with_line_feeds
 from rnncore_jax.text.cues import Cue, cues_in
 from rnncore_jax.text.passages import Passage, ends_sentence, passages
 from rnncore_jax.text.sentences import is_run_on, piece_offsets, starts_in_block, unwrapped
@@ -39,9 +39,9 @@ def structure(text: str) -> Structure:
         whole = [Span.trimmed(text, start, end) for start, end in pairwise([*cues, len(text)])]
         return Structure(list(_joined_cues(cues)), whole, cues)
     text = with_line_feeds(text).replace("\ufeff", " ")
-    found = passages(text)
-    whole = [Span.trimmed(text, one.start, one.end) for one in found if one.kind == "whole"]
-    units = list(_written_units(text, found)) or [Unit(0, text.strip())] * bool(text.strip())
+    layout = blocks(text, coarse=True)
+    whole = [Span.trimmed(text, one.start, one.end) for one in layout if one.is_whole]
+    units = list(_written_units(text, passages(text, layout))) or [Unit(0, text.strip())] * bool(text.strip())
     return Structure(units, whole, {})
 
 
