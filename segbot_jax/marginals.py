@@ -20,7 +20,7 @@ class _Carry(NamedTuple):
     """A segment is one start under one history. Segment 0 is the empty one that comes before the row."""
 
     flow: Float[Array, "batch segments starts"]  # That this segment occurs, and the next has this start.
-    states: list[Float[Array, "members batch segments width"]]  # The decoder's, in each segment.
+    states: list[Float[Array, "batch segments members width"]]  # The decoder's. In this order, no step copies them.
     ends: Float[Array, "members batch units"]
 
 
@@ -37,7 +37,8 @@ def marginals_together(members: Params, batch: Batch, histories: int) -> Decoded
 
     def open_segments(start: Int[Array, ""], carry: _Carry) -> _Carry:
         reach, mixture = _merged(carry.flow[..., start], histories)
-        before = [jnp.einsum("bhs,mbsw->mbhw", mixture, state, precision="highest") for state in carry.states]
+        mixed = [jnp.einsum("bhs,bsmw->bhmw", mixture, state, precision="highest") for state in carry.states]
+        before = [jnp.moveaxis(state, 2, 0) for state in mixed]
         candidates = Candidates(batch.units.first[row], jnp.full_like(row, start), lengths[row], units)
         token = jnp.asarray(batch.indices)[row, start]
         after, each = decoder.step(token, [jax.lax.collapse(state, 1, 3) for state in before], candidates)
@@ -45,15 +46,15 @@ def marginals_together(members: Params, batch: Batch, histories: int) -> Decoded
         flow = jnp.pad(ends.mean(0)[..., :-1], ((0, 0), (0, 0), (1, 0)))
 
         def stored(old: Array, new: Array) -> Array:
-            return jax.lax.dynamic_update_slice_in_dim(old, new, 1 + start * histories, axis=-2)
+            return jax.lax.dynamic_update_slice_in_dim(old, new, 1 + start * histories, axis=1)
 
-        states = [stored(old, by_history(new)) for old, new in zip(carry.states, after)]
+        states = [stored(old, jnp.moveaxis(by_history(new), 0, 2)) for old, new in zip(carry.states, after)]
         return _Carry(stored(carry.flow, flow), states, carry.ends + ends.sum(2))
 
     segments = 1 + units * histories
     first = _Carry(
         flow=jnp.zeros((batch_size, segments, units)).at[:, 0, 0].set(1),
-        states=[jnp.repeat(state[:, :, None], segments, axis=2) for state in decoder.first_states()],
+        states=[jnp.repeat(state.swapaxes(0, 1)[:, None], segments, axis=1) for state in decoder.first_states()],
         ends=jnp.zeros((len(members.w2), batch_size, units)),
     )
     with jax.named_scope("marginals"):
