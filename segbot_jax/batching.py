@@ -125,6 +125,10 @@ def _pairs(ends: AnyArray, lengths: AnyArray, first_segments: AnyArray, room: in
 
 
 def epochs(corpus: Corpus, config: Config, label_blind: bool = False) -> Epochs[Batch]:
-    """With `label_blind`, which rows share a step does not depend on their labels."""
-    examples = Examples(corpus.table, (cut_evenly if label_blind else cut_into_examples)(corpus, config.window))
+    """With `label_blind`, which rows share a step does not depend on their labels.
+
+    A model with `structure` meets faint boundaries far apart, so it must learn to open a window within a segment.
+    """
+    cut = cut_evenly if label_blind or config.structure else cut_into_examples
+    examples = Examples(corpus.table, cut(corpus, config.window))
     return Epochs(examples, config.batch_size, config.buckets, config.data_seed, label_blind)

@@ -9,6 +9,7 @@ from rnncore_jax.data.featurizer import Origin
 from rnncore_jax.errors import InputError
 from rnncore_jax.model.config import Settings, inherited
 from rnncore_jax.model.fields import setting
+from segbot_jax.cohesion import WIDTH as COHESION_WIDTH
 from segbot_jax.pointer import Pointer
 
 Level = Literal["edu", "topic"]
@@ -32,6 +33,8 @@ class Config(Settings):
     normalize_inputs: bool = setting(False, "model", "standardise the encoder's input")
     window: int = setting(128, "model", "units read at once", 8, 2**16 + 1)
     neighbours: int = setting(8, "input", "topics: cosines on each side; 0 for raw vectors", 0, 257)
+    cohesion: bool = setting(False, "input", "topics: also compare whole stretches, and follow words")
+    content: bool = setting(False, "input", "topics: also read each sentence's vector and marker words")
     structure: bool = setting(False, "input", "topics: read headings, paragraphs, turns and cues")
     encoder_prefix: str | None = setting(None, "input", "topics: text put before each sentence")
     loss: Literal["mean", "sum"] = setting("mean", "training", "over a batch's segments")
@@ -46,6 +49,8 @@ class Config(Settings):
             raise InputError("fine_tune is for level edu: sentence vectors are always frozen")
         if self.structure and (self.level != "topic" or self.text_rules < 2):
             raise InputError("structure is for level topic, with the newest text_rules")
+        if (self.cohesion or self.content) and not (self.level == "topic" and self.neighbours):
+            raise InputError("cohesion and content are for level topic, beside one or more neighbours")
         if self.encoder_prefix is not None and not self.origin.pooled:
             raise InputError("encoder_prefix is for level topic, with an encoder and the newest text_rules")
 
@@ -67,12 +72,15 @@ class Config(Settings):
 
     @property
     def learned_size(self) -> int:
-        return 0 if self.level == "topic" else super().learned_size
+        if self.level == "edu":
+            return super().learned_size
+        return self.embedding_size if self.content else 0
 
     @property
     def input_size(self) -> int:
-        content = 6 * self.neighbours if self.level == "topic" and self.neighbours else super().input_size
-        return content + 2 * self.structure
+        compares = self.level == "topic" and self.neighbours > 0
+        own = super().input_size if self.content or not compares else 0
+        return own + compares * 6 * self.neighbours + self.cohesion * COHESION_WIDTH + self.structure * 2
 
     @property
     def part_width(self) -> int:

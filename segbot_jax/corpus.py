@@ -4,15 +4,17 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from jaxtyping import Int
 
 from rnncore_jax.data.featurizer import Featurizer, given_vectors
 from rnncore_jax.data.table import Rows, Table
 from rnncore_jax.errors import InputError
 from rnncore_jax.text.shapes import split_like
+from segbot_jax.cohesion import cohesion_features
 from segbot_jax.config import Config
 from segbot_jax.documents import Document
 from segbot_jax.evidence import paragraph_features
-from segbot_jax.topics import Bags, neighbour_features, sentence_vectors
+from segbot_jax.topics import Bags, content_features, marker_words, neighbour_features, sentence_vectors
 
 
 class Corpus(NamedTuple):
@@ -61,18 +63,32 @@ def _encode_sentences(
     vectors, rows = given, sentence if given is None else np.arange(len(sentence))
     if vectors is None and featurizer.source is not None:
         vectors = sentence_vectors(featurizer.source, texts, rules, cache)
-    if config.neighbours:
-        bags, parts = Bags(texts, rules), zip(split_like(rows, sequences), split_like(sentence, sequences))
-        compared = bags if vectors is None else vectors
-        vectors = np.concatenate([neighbour_features(compared, a, bags, b, config.neighbours) for a, b in parts])
-        rows = np.arange(len(rows))
-    elif vectors is None:
-        vectors = Bags(texts, rules)[np.arange(len(texts))]
-    return Table(np.zeros((len(vectors), 0), np.int32), vectors), split_like(rows, sequences)
+    if not config.neighbours:
+        vectors = Bags(texts, rules)[np.arange(len(texts))] if vectors is None else vectors
+        return Table(np.zeros((len(vectors), 0), np.int32), vectors), split_like(rows, sequences)
+
+    bags = Bags(texts, rules)
+    compared = bags if vectors is None else vectors
+
+    def inputs(units: Sequence[str], rows: Rows, sentences: Rows) -> np.ndarray:
+        comparison = compared, rows, bags, sentences, config.neighbours
+        found = cohesion_features(*comparison, units) if config.cohesion else neighbour_features(*comparison)
+        return np.hstack([found, content_features(compared[rows])]) if config.content else found
+
+    features = np.concatenate(
+        list(map(inputs, sequences, split_like(rows, sequences), split_like(sentence, sequences)))
+    )
+    ids = _marker_ids(texts, featurizer, config)[sentence] if config.content else np.zeros((len(rows), 0), np.int32)
+    return Table(ids, features), split_like(np.arange(len(rows)), sequences)
+
+
+def _marker_ids(sentences: Sequence[str], featurizer: Featurizer, config: Config) -> Int[np.ndarray, "sentences ids"]:
+    words = [word for sentence in sentences for word in marker_words(sentence, config.text_rules)]
+    return featurizer.vocabulary.encode(words, config.hashes).reshape(len(sentences), -1)
 
 
 def _with_paragraphs(table: Table, sequences: list[Rows], documents: Sequence[Document]) -> tuple[Table, list[Rows]]:
     """Each unit gets a row of its own, since copies of a sentence may stand in different places."""
     rows = np.concatenate(sequences)
     vectors = np.hstack([table.vectors[rows], np.concatenate(list(map(paragraph_features, documents)))])
-    return Table(np.zeros((len(rows), 0), np.int32), vectors), split_like(np.arange(len(rows)), sequences)
+    return Table(table.ids[rows], vectors), split_like(np.arange(len(rows)), sequences)

@@ -10,7 +10,7 @@ from rnncore_jax.text.encoder import count_layers
 from rnncore_jax.train.settling import Request, Setup, featurize, own_vectors
 from segbot_jax.config import Config
 from segbot_jax.documents import Document
-from segbot_jax.topics import BAG
+from segbot_jax.topics import BAG, marker_words
 
 NO_WORDS = {"hashes": 0, "neighbours": 0}
 _BESIDE_AN_ENCODER: dict[str, object] = {"hashes": 0, "learning_rate": 2e-3, "dropout": 0.3, "batch_size": 16}
@@ -51,6 +51,8 @@ def featurize_documents(
     config = request.config
     train = [document.read_as(config) for document in train]
     words = [document.units for document in train if document.has_words and config.level == "edu"]
+    if config.content:
+        words = [marker_words(unit, config.text_rules) for document in train for unit in document.units]
     learned = own_vectors(request, train[0].id, train[0].vectors)
     if config.level == "topic" and not (learned or request.start or config.vectors or config.encoder):
         learned["vector_size"] = BAG

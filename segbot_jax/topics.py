@@ -44,6 +44,18 @@ def sentence_vectors(
     return np.stack([source.lookup(_words(sentence, rules)).mean(0) for sentence in sentences])
 
 
+def marker_words(sentence: str, rules: int) -> list[str]:
+    """Its first two tokens and its last, each marked with its place. "However" goes on; "In 1990" may start afresh.
+
+    >>> marker_words("And then?", rules=2)
+    ['^And', '+then', '$?']
+    """
+    parts = sentence.split()
+    tokens = _words(" ".join(parts[:2] + parts[2:][-1:]), rules)
+    first, second = [*tokens, ""][:2]
+    return [f"^{first}", f"+{second}", f"${tokens[-1]}"]
+
+
 def neighbour_features(
     vectors: Float[np.ndarray, "all width"] | Bags,
     rows: Int[np.ndarray, "n"],
@@ -71,9 +83,19 @@ def neighbour_features(
     return 4 * np.concatenate(list(map(block, starts)))
 
 
+def content_features(vectors: Float[np.ndarray, "n width"]) -> Float[np.ndarray, "n width"]:
+    """Their directions, at one length whatever their source. Were it greater, a model would memorise them sooner."""
+    return 3 * unit_length(vectors.astype(np.float32))
+
+
+def unit_length(vectors: Float[np.ndarray, "n width"]) -> Float[np.ndarray, "n width"]:
+    """A zero vector stays zero."""
+    return vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-6)
+
+
 def _cosines(vectors: Float[np.ndarray, "n width"], reach: int) -> Float[np.ndarray, "n 2*reach"]:
     """With the `reach` sentences before, then the `reach` after; zero past the document's edges."""
-    unit = vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-6)
+    unit = unit_length(vectors)
     cosines = np.zeros((len(vectors), 2 * reach), np.float32)
     for distance in range(1, min(reach + 1, len(vectors))):
         similar = np.einsum("nw,nw->n", unit[distance:], unit[:-distance])
