@@ -1,11 +1,10 @@
-"""Two ways to split Choi's corpus, and the baselines that go with them."""
+"""Two ways to split Choi's corpus, and the baseline that shows which is honest."""
 
 from collections.abc import Sequence
 from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
-from jaxtyping import Float
 
 import segbot_jax as segbot
 from segbot_jax import Document
@@ -53,15 +52,3 @@ def lookup_table(train: Sequence[Document], test: Sequence[Document]) -> list[li
     """Cut before every sentence that opened a segment in training."""
     openers = {document.units[start] for document in train for start in document.starts}
     return [[i for i, unit in enumerate(document.units) if not i or unit in openers] for document in test]
-
-
-def best_split(vectors: Float[np.ndarray, "sentences width"], penalty: float) -> list[int]:
-    """The starts that leave the least variance within segments, at a `penalty` for each segment. No training."""
-    unit = vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-6)
-    sums = np.vstack([0 * unit[0], np.cumsum(unit - unit.mean(0), axis=0)])
-    value, starts = np.zeros(len(sums)), [list[int]()]
-    for end in range(1, len(sums)):
-        options = value[:end] + np.sum((sums[end] - sums[:end]) ** 2, axis=1) / np.arange(end, 0, -1) - penalty
-        value[end] = options.max()
-        starts.append([*starts[options.argmax()], int(options.argmax())])
-    return starts[-1]

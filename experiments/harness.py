@@ -40,6 +40,10 @@ class Options(TypedDict, total=False):
     embedding_size: int
     hashes: int
     neighbours: int
+    cohesion: bool
+    content: bool
+    structure: bool
+    window: int
     vectors: str
     encoder: str
     encoder_layers: int
@@ -53,6 +57,7 @@ class Options(TypedDict, total=False):
     warmup: int
     learning_rate: float | tuple[float, ...]
     encoder_learning_rate: float
+    weight_decay: float
     dropout: float
     word_dropout: float
     update_bias: float

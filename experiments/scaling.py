@@ -1,4 +1,4 @@
-"""How cost grows with size, and how quickly the bundled model answers. About 2 minutes on two idle CPU cores."""
+"""How cost grows with size, and how quickly the ready models answer. About 7 minutes on two idle CPU cores."""
 
 import statistics
 from collections.abc import Sequence
@@ -8,6 +8,7 @@ import jax
 
 import amrnn_jax as amrnn
 import segbot_jax as segbot
+from experiments import wikipedia
 from experiments.benchmark.worker import seconds, time_process
 from experiments.harness import Cells, Place, run
 from rnncore_jax.runtime import compiled
@@ -62,12 +63,27 @@ def bundled(place: Place) -> Result:
     return {"figures": found}
 
 
+def topics(place: Place) -> Result:
+    """A million words of articles as one text, in a new process."""
+    place.out.mkdir(exist_ok=True)
+    sections = (section for path in wikipedia.article_files(place.data_dir) for section in wikipedia.sections(path))
+    text = "\n\n".join(paragraph for section in sections for paragraph in section)
+    rest = text.split(maxsplit=1_000_000)[-1]
+    (path := place.out / "articles.txt").write_text(text.removesuffix(rest), "utf-8")
+    segbot.load("topics")  # So that no download is timed.
+    command = ["-m", "experiments.encoder_clock", "segment", "--model", "topics", path]
+    time, memory, printed = time_process(command, SEGBOT_AMRNN_CACHE=str(place.out / "cache"))
+    encoder = float(printed.splitlines()[-1])
+    cost = f"{time / 1000 - encoder:.1f} s besides the encoder's {encoder:.0f} s, {memory:.0f} MB in all"
+    return {"figures": {"`segbot segment --model topics`, 1,000,000 words, nothing cached": cost}}
+
+
 def cells(_: str, result: Result) -> Cells:
     return [list(pair) for pair in result["figures"].items()]
 
 
 def main(argv: Sequence[str] | None = None) -> None:
-    run("scaling", __doc__, {"bundled": bundled, "growth": growth}, ["what", "cost"], cells, argv)
+    run("scaling", __doc__, {"bundled": bundled, "topics": topics, "growth": growth}, ["what", "cost"], cells, argv)
 
 
 if __name__ == "__main__":

@@ -44,18 +44,19 @@ def save(picture: "Figure", path: Path) -> None:
     picture.savefig(path)
 
 
+def shortened(label: str) -> str:
+    return one_line(label) if len(label) <= 24 else f"{one_line(label)[:23]}…"
+
+
 def heat_map(
     values: Float[np.ndarray, "rows columns"], rows: Sequence[str], columns: Sequence[str], scale: str
 ) -> "Figure":
-    def short(label: str) -> str:
-        return one_line(label) if len(label) <= 24 else f"{one_line(label)[:23]}…"
-
     picture = figure(3 + 0.22 * min(max(len(columns), 12), _MOST_LABELS), 2 + 0.35 * len(rows))
     axes = picture.subplots()
     picture.colorbar(axes.imshow(values, cmap="Blues", aspect="auto", vmin=min(0, values.min())), label=scale)
-    axes.set_yticks(range(len(rows)), map(short, rows), parse_math=False)
+    axes.set_yticks(range(len(rows)), map(shortened, rows), parse_math=False)
     if len(columns) <= _MOST_LABELS:
-        axes.set_xticks(range(len(columns)), map(short, columns), rotation=90, parse_math=False)
+        axes.set_xticks(range(len(columns)), map(shortened, columns), rotation=90, parse_math=False)
     return picture
 
 

@@ -21,6 +21,7 @@ from segbot_jax.documents import Document
 from segbot_jax.formats import conllu, jsonl
 from segbot_jax.granularity import Granularity, Keywords
 from segbot_jax.pointer import POINTERS
+from segbot_jax.ready import TOPICS
 from segbot_jax.segmenter import Segmenter, load
 from segbot_jax.segments import Segment, Text
 from segbot_jax.torch_weights import import_torch
@@ -110,9 +111,8 @@ def _import_torch(args: Arguments) -> None:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    program = Program(
-        "segbot", "Split text into discourse units or topics.", Ready("the bundled English EDU model", load)
-    )
+    ready = Ready("the bundled English EDU model", load, others=[TOPICS])
+    program = Program("segbot", "Split text into discourse units or topics.", ready)
     readers = formats.read, _unlabelled
     package = Package(Segmenter, list(PRESETS), list(formats.READERS), *readers, fit, cross_validate, distil, compare)
     add_training_commands(program, package)

@@ -13,7 +13,8 @@ from rnncore_jax.model.ensemble import AnyModel
 from rnncore_jax.model.weights import with_words
 from rnncore_jax.train.settling import Request
 from segbot_jax.config import Config
-from segbot_jax.segmenter import BUNDLED, load
+from segbot_jax.ready import BUNDLED
+from segbot_jax.segmenter import load
 
 FIRST_WORDS = BUNDLED / "words-0.1.json"
 

@@ -35,13 +35,18 @@ class SegmentScores(PointScores, Scores):
     pass
 
 
+def window_size(units: int, segments: float) -> int:
+    """Half the mean segment, and at least 2."""
+    return max(2, round(units / segments / 2))
+
+
 def window_errors(gold: Sequence[int], predicted: Sequence[int], units: int) -> tuple[float, float]:
-    """Pk and WindowDiff as segeval computes them: the window is half the mean gold segment, and at least 2.
+    """Pk and WindowDiff as segeval computes them, with the window that the gold segments give.
 
     >>> round(window_errors([0, 6], [0, 4], 12)[0], 3)
     0.444
     """
-    size = max(2, round(units / len({0, *gold}) / 2))
+    size = window_size(units, len({0, *gold}))
     if units <= size:
         return 0.0, 0.0
     segment = [np.searchsorted(starts, np.arange(units), "right") for starts in (gold, predicted)]

@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
+from jaxtyping import Float
 from scipy.special import expit
 
 from rnncore_jax.nn.trees import over_members
-from rnncore_jax.plots import figure, heat_map, reliability_diagram
+from rnncore_jax.plots import figure, heat_map, reliability_diagram, shortened
 from segbot_jax.batching import Example, Examples
 from segbot_jax.corpus import Corpus
 from segbot_jax.documents import Document
@@ -19,6 +20,8 @@ from segbot_jax.windows import Cut, Ends, find_greedy
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+_MOST_NAMED_CUTS = 20
+
 
 def pointer(members: Params, corpus: Corpus) -> "Figure":
     """For a corpus of one sequence."""
@@ -27,6 +30,22 @@ def pointer(members: Params, corpus: Corpus) -> "Figure":
     batch = examples.collate(only, examples.measure(only))
     each = over_members(lambda params: log_probabilities(params, batch)[0], members)
     return heat_map(np.exp(each).mean(0), [f"from {units[end + 1]}" for end in (-1, *ends[:-1])], units, "p(end)")
+
+
+def boundaries(document: Document, probability: Float[np.ndarray, "units"], cuts: Sequence[Cut]) -> "Figure":
+    """Each cut is marked, and where there is room, named by the unit that follows it."""
+    picture, starts = figure(9, 3.6), np.array([cut.stop for cut in cuts[:-1]], int)
+    axes = picture.subplots()
+    axes.vlines(np.arange(1, len(probability)), 0, probability[:-1])
+    axes.plot(starts, probability[starts - 1], "o", color="C1", clip_on=False, label="cut")
+    unit = "words" if document.level == "edu" else "sentences or turns"
+    axes.set(xlabel=f"{unit} so far", ylabel="probability of a boundary", xlim=(0, len(probability)), ylim=(0, 1))
+    axes.locator_params(axis="x", integer=True)
+    if len(starts) <= _MOST_NAMED_CUTS:
+        names = [shortened(document.units[start]) for start in starts]
+        axes.secondary_xaxis("top").set_xticks(starts, names, rotation=30, ha="left", size="small", parse_math=False)
+    axes.legend(frameon=False)
+    return picture
 
 
 def precision_recall(documents: Sequence[Document], marginals: Sequence[Ends], usual: list[list[Cut]]) -> "Figure":

@@ -1,7 +1,6 @@
 """A trained SegBot, from raw text to segments."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING, Self, Unpack
 
 import jax
@@ -10,6 +9,7 @@ from jaxtyping import Float
 
 from rnncore_jax.errors import InputError
 from rnncore_jax.model.ensemble import Model
+from rnncore_jax.model.folder import Contents
 from rnncore_jax.model.locations import Folder
 from rnncore_jax.model.statistics import Outcome
 from rnncore_jax.nn.recurrence import Layout
@@ -25,12 +25,14 @@ from segbot_jax.documents import Document, checked_documents
 from segbot_jax.evidence import with_headings
 from segbot_jax.granularity import Granularity, Keywords
 from segbot_jax.layout import Batch
+from segbot_jax.least_error import least_error
 from segbot_jax.lengths import earliest_starts, fitted
 from segbot_jax.limits import joined
 from segbot_jax.metrics import Segmentation
 from segbot_jax.model import Params, init
 from segbot_jax.pointer import Pointer
 from segbot_jax.raw_text import parse
+from segbot_jax.ready import BUNDLED, names_ready_topics, read_ready_topics
 from segbot_jax.segments import Parsed, Segment, Text
 from segbot_jax.thresholds import fit_calibration, with_temperature
 from segbot_jax.windows import Cut, Ends, find_greedy, find_marginals
@@ -38,7 +40,6 @@ from segbot_jax.windows import Cut, Ends, find_greedy, find_marginals
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-BUNDLED = Path(__file__).with_name("bundled")
 _GROUP = 100_000  # Characters, or units, of a stream that are decoded together.
 
 
@@ -109,6 +110,14 @@ class Segmenter(Model[Config, Params]):
         """The documents in the model's own vocabulary: in order, or shuffled as in that `epoch` of `fit`."""
         return epochs(self.encode(checked_documents(examples, "batches")), self.config).batches(epoch)
 
+    def plot_boundaries(self, text: Text, **granularity: Unpack[Keywords]) -> "Figure":
+        """A matplotlib figure of `boundary_probabilities` along a text, with the cuts that `segment` makes."""
+        parsed = self.parse(text)
+        if parsed.document is None:
+            raise InputError("plot_boundaries needs a text that is not blank")
+        (cuts,) = self._cuts_at([parsed], Granularity(**granularity))
+        return plots.boundaries(parsed.document, self.boundary_probabilities(text), cuts)
+
     def plot_pointer(self, text: Text) -> "Figure":
         """A matplotlib heat map of the pointer's distribution at each step, for a short text read as one sequence."""
         document = self.parse(text).document
@@ -128,6 +137,10 @@ class Segmenter(Model[Config, Params]):
         return plots.calibration(corpus, self.marginals(corpus))
 
     # The rest is for the library.
+
+    @classmethod
+    def _read(cls, folder: Folder) -> Contents:
+        return read_ready_topics() if names_ready_topics(folder) else super()._read(folder)
 
     def parse(self, text: Text) -> Parsed:
         config, size = self.config, _size(text)
@@ -161,14 +174,16 @@ class Segmenter(Model[Config, Params]):
         return [ends._replace(probability=own) for ends, own in zip(found, raised)]
 
     def cuts(self, corpus: Corpus, threshold: float | None = None) -> list[list[Cut]]:
-        threshold = self._threshold(threshold)
-        found = find_greedy(self.predictors, corpus) if threshold is None else self._reaching(corpus, threshold)
-        return [ends.cuts() for ends in found]
+        if self._is_greedy(threshold):
+            return [ends.cuts() for ends in find_greedy(self.predictors, corpus)]
+        return [ends.cuts() for ends in self._by_probability(corpus, self._threshold(threshold))]
 
     def _threshold(self, given: float | None) -> float | None:
-        """None stands for greedy decoding, which cannot weigh headings."""
-        usual = 0.5 if self.config.structure else None
-        return next((one for one in (given, self.calibration.threshold) if one is not None), usual)
+        return self.calibration.threshold if given is None else given
+
+    def _is_greedy(self, threshold: float | None) -> bool:
+        """Greedy decoding cannot weigh headings."""
+        return self._threshold(threshold) is None and not self.config.structure
 
     def _segments(self, group: Sequence[Parsed], granularity: Granularity) -> list[list[Segment]]:
         filled = [one for one in group if one.document]
@@ -184,19 +199,22 @@ class Segmenter(Model[Config, Params]):
         if not granularity.has_limits:
             return self.cuts(corpus, threshold)
         least, most = granularity.unit_limits
-        if threshold is not None:
-            usual = self._reaching(corpus, threshold)
+        if not self._is_greedy(threshold):
+            usual = self._by_probability(corpus, threshold)
         elif granularity.limits_text or not self.config.greedy_limits:
-            usual, threshold = self._with_marginals(corpus, find_greedy(self.predictors, corpus)), 0.5
+            usual = self._with_marginals(corpus, find_greedy(self.predictors, corpus))
         else:
             spans = [joined(document.sequences(self.config), least, most) for document in corpus.documents]
             rejoined = encode_corpus(corpus.documents, self.featurizer, self.config, spans=spans)
             masked = find_greedy(self.predictors, rejoined, least, most)
             return [ends.cuts() for ends in self._with_marginals(corpus, masked)]
         earliest = [earliest_starts(one, granularity) for one in texts]
-        return [within_limits(ends, threshold, least, own).cuts() for ends, own in zip(usual, earliest)]
+        break_even = 0.5 if threshold is None else threshold
+        return [within_limits(ends, break_even, least, own).cuts() for ends, own in zip(usual, earliest)]
 
-    def _reaching(self, corpus: Corpus, threshold: float) -> list[Ends]:
+    def _by_probability(self, corpus: Corpus, threshold: float | None) -> list[Ends]:
+        if threshold is None:
+            return list(map(least_error, self.marginals(corpus)))
         return [ends._replace(chosen=ends.probability >= threshold) for ends in self.marginals(corpus)]
 
     def _with_marginals(self, corpus: Corpus, greedy: list[Ends]) -> list[Ends]:
@@ -204,7 +222,7 @@ class Segmenter(Model[Config, Params]):
 
     def outcomes(self, corpus: Corpus, threshold: float | None = None) -> list[Outcome[Segmentation]]:
         def segmentations(model: Segmenter) -> list[Segmentation]:
-            greedy = model._threshold(threshold) is None
+            greedy = model._is_greedy(threshold)
             found = zip(corpus.documents, model.cuts(corpus, threshold))
             return [Segmentation.of(document, cuts, greedy, self.config.by_sentence) for document, cuts in found]
 
@@ -222,8 +240,8 @@ def _size(text: Text) -> int:
 def load(
     folder: Folder | None = None, *, pointer: Pointer | None = None, recurrence: Layout | None = None
 ) -> Segmenter:
-    """Open a model folder, or the bundled English EDU model. A model with a `pointer` of your own needs it again.
+    """Open a model folder, or a ready English model: with no argument for discourse units, or "topics".
 
-    `recurrence` replaces the one that the model was trained with.
+    A model with a `pointer` of your own needs it again. `recurrence` replaces the one that it was trained with.
     """
     return Segmenter.load(BUNDLED if folder is None else folder, recurrence, pointer=pointer)

@@ -35,7 +35,20 @@ def equals_torchs_lstm(made):
     return np.allclose(made["outputs"][1, :2], outputs[0], atol=1e-5) and np.allclose(made["c_n"][1], c_n, atol=1e-5)
 
 
+def spans_the_two_topics(made):
+    first, second = made["doc"].spans["topics"]
+    return (first.start, second.start, second.end) == (0, first.end, len(made["doc"])) and second[0].text == "Bread"
+
+
+def chunks_by_section(made):
+    guide, chunks = made["guide"], made["chunks"]
+    openings = [chunk["text"].split("\n")[0] for chunk in chunks]
+    return openings == ["# Bees", "# Bread"] and all(guide[one["start"] :].startswith(one["text"]) for one in chunks)
+
+
 RIGHT = {
+    "spacy_component": spans_the_two_topics,
+    "retrieval_chunker": chunks_by_section,
     "own_pointer": learned,
     "own_loss": lambda made: learned(made) and 0.8 < made["segments"][0].probability < 0.96,
     "own_optimizer": learned,
@@ -64,7 +77,7 @@ def test_short_and_public(name):
     source = EXAMPLES[name].read_text("utf-8")
     assert len(source.splitlines()) <= 25
     for module, member in imports(source):
-        assert module in PUBLIC or module.partition(".")[0] in {"jax", "numpy", "optax", "flax", "torch"}
+        assert module in PUBLIC or module.partition(".")[0] in {"jax", "numpy", "optax", "flax", "torch", "spacy"}
         if module.endswith("nnx"):
             pytest.importorskip("flax.nnx", exc_type=ImportError)
         assert module not in PUBLIC or member is None or member in importlib.import_module(module).__all__
@@ -72,8 +85,11 @@ def test_short_and_public(name):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", EXAMPLES)
-def test_runs(name, tmp_path, monkeypatch):
-    if ("torch", None) in imports(EXAMPLES[name].read_text("utf-8")):
-        pytest.importorskip("torch")
+def test_runs(name, tmp_path, monkeypatch, request):
+    source = EXAMPLES[name].read_text("utf-8")
+    for module in {"torch", "spacy"} & {module for module, _ in imports(source)}:
+        pytest.importorskip(module)
+    if 'load("topics")' in source:
+        request.getfixturevalue("data")  # It downloads an encoder, so it runs only where the corpora do.
     monkeypatch.chdir(tmp_path)
     assert RIGHT[name](runpy.run_path(str(EXAMPLES[name])))

@@ -18,6 +18,7 @@ class Ready(NamedTuple):
 
     name: str
     load: Callable[..., AnyModel]  # It takes `recurrence=`.
+    others: Sequence[str] = ()  # Ready models that --model takes by name.
 
 
 class Program:
@@ -32,9 +33,8 @@ class Program:
         parser.set_defaults(run=run)
         if model:
             parser.set_defaults(load_ready=self._ready.load)
-            parser.add_argument(
-                "--model", metavar="DIR", help=f"folder or hf://USER/NAME (default: {self._ready.name})"
-            )
+            forms = " or ".join(["folder", "hf://USER/NAME", *self._ready.others])
+            parser.add_argument("--model", metavar="DIR", help=f"{forms} (default: {self._ready.name})")
             parser.add_argument("--member", type=int, metavar="I", help="use one member of an ensemble")
             parser.add_argument("--recurrence", choices=get_args(Layout), help="in place of the model's own")
         return parser

@@ -100,7 +100,7 @@ class Model(Generic[Config, Params]):
     @classmethod
     def load(cls, folder: Folder, recurrence: Layout | None = None, **parts: Part | None) -> Self:
         """Open a model folder. No code in it is run, so a part of the user's own has to be given again."""
-        kind, settings, weights, featurizer, members = read_folder(fetch(folder))
+        kind, settings, weights, featurizer, members = cls._read(folder)
         if kind != cls.kind:
             raise InputError(f"{folder}: holds a model of kind {kind!r}, not {cls.kind!r}")
         try:
@@ -115,6 +115,10 @@ class Model(Generic[Config, Params]):
             cause = " and ".join(["model.json", *(f"this {name}" for name, part in parts.items() if part)])
             raise InputError(f"{folder}: the weights do not match {cause}")
         return cls.of(from_named(like, weights), featurizer, members)
+
+    @classmethod
+    def _read(cls, folder: Folder) -> Contents:
+        return read_folder(fetch(folder))
 
     @classmethod
     def _shapes(cls, config: Settings, featurizer: Featurizer) -> ModelParams[Settings]:

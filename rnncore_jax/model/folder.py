@@ -17,7 +17,9 @@ from rnncore_jax.model.parts import same_setting
 from rnncore_jax.model.sources import read_source, write_source
 from rnncore_jax.model.storage import checksum, read_arrays, read_json, write_arrays, write_bytes, write_json
 from rnncore_jax.nn.arrays import AnyArray
+from rnncore_jax.text.encoder import Encoder
 from rnncore_jax.text.hub import Repository
+from rnncore_jax.text.vectors import WordVectors
 from rnncore_jax.text.vocabulary import Vocabulary
 
 HEADER, WEIGHTS, PRETRAINED, CARD = "model.json", "weights.safetensors", "pretrained.safetensors", "README.md"
@@ -91,7 +93,8 @@ def fetch(folder: Folder) -> Location:
     return header.parent
 
 
-def read_folder(folder: Location) -> Contents:
+def read_folder(folder: Location, source: WordVectors | Encoder | None = None) -> Contents:
+    """`source` stands in for pretrained.safetensors."""
     if not (folder / HEADER).is_file():
         raise InputError(f"{folder}: " + (f"not a model folder (no {HEADER})" if folder.exists() else "no such folder"))
     header = read_json(folder / HEADER)
@@ -100,7 +103,8 @@ def read_folder(folder: Location) -> Contents:
         config, notes = cast(dict[str, object], header["config"]), cast(_Notes, saved_notes)
         if header["format"] != 1 or "checksum" in notes:
             _check_weights(folder, weights, notes, config)
-        source = read_source(folder / PRETRAINED, notes.get("pretrained")) if _has_pretrained(config) else None
+        if source is None and _has_pretrained(config):
+            source = read_source(folder / PRETRAINED, notes.get("pretrained"))
         featurizer = Featurizer(Vocabulary(tuple(notes["words"])), source)
         return Contents(
             str(header["kind"]), config, weights, featurizer, tuple(map(Member.from_json, notes["members"]))

@@ -1,6 +1,7 @@
 import http.server
 import io
 import json
+import random
 import tarfile
 import threading
 
@@ -9,7 +10,17 @@ import pytest
 
 import amrnn_jax as amrnn
 import segbot_jax as segbot
-from experiments import amrnn_transfer, choi, corpora, harness, qa_controls, topic_corpora, wikipedia
+from experiments import (
+    amrnn_transfer,
+    choi,
+    corpora,
+    harness,
+    qa_controls,
+    topic_augmentation,
+    topic_baselines,
+    topic_corpora,
+    wikipedia,
+)
 from rnncore_jax.errors import InputError
 from segbot_jax import metrics
 from tests.support import python
@@ -135,8 +146,27 @@ def test_only_the_split_by_passage_hides_the_test_sentences(data):
     assert not test & (train | dev)
 
 
-def test_the_untrained_split_finds_blocks():
-    assert choi.best_split(np.eye(3)[[0, 0, 0, 1, 1, 2, 2, 2]], penalty=1.0) == [0, 3, 5]
+def test_the_baselines_for_topics():
+    assert topic_baselines.best_split(np.eye(3)[[0, 0, 0, 1, 1, 2, 2, 2]], penalty=1.0) == [0, 3, 5]
+    dev, test = (segbot.Document("", ["a", "b"] * 6, [0, cut], paragraphs=range(0, 12, 2)) for cut in (6, 4))
+    assert topic_baselines.even_cuts(test) == [0, 6]
+    assert topic_baselines.every_kth_paragraph([dev], [test]) == {"every 3 paragraphs": pytest.approx(4 / 9)}
+
+
+def test_varied_documents_keep_their_boundaries():
+    def article(names):
+        return segbot.Document(
+            "", [f"{name}, " * 19 + f"{name}." for name in names for _ in range(3)], [0, 3], level="topic"
+        )
+
+    articles, rng = [article(names) for names in ("AB", "CD", "EF")], random.Random(0)
+    for _ in range(20):
+        digest = topic_augmentation.glued(articles, rng)
+        assert list(digest.starts) == [digest.units.index(unit) for unit in dict.fromkeys(digest.units)]
+        captions = topic_augmentation.as_captions(articles[0], rng)
+        assert " ".join(captions.units).split() == ["a"] * 60 + ["b"] * 60
+        words_before = " ".join(captions.units[: captions.starts[1]]).split()
+        assert abs(len(words_before) - 60) <= len(captions.units[0].split()) / 2
 
 
 def test_qa_controls():

@@ -8,7 +8,7 @@ import pytest
 import segbot_jax as segbot
 from rnncore_jax.text.encoder import Encoder
 from segbot_jax.cli import main
-from segbot_jax.segmenter import BUNDLED
+from segbot_jax.ready import BUNDLED
 from tests.test_compatibility import FORMAT_1
 
 huggingface_hub = pytest.importorskip("huggingface_hub")

@@ -1,5 +1,6 @@
 """A count of segments, and limits on their words and characters."""
 
+import io
 import itertools
 import json
 
@@ -68,6 +69,12 @@ def test_any_prose_fits_and_joins_to_the_input(model, text, words, characters):
 def test_a_sentence_over_the_limit_is_cut_between_words(model):
     found = model.segment("The river rose over the bridge.", max_characters=15)
     assert [(one.text, one.probability) for one in found] == [("The river rose ", 0), ("over the ", 0), ("bridge.", 1)]
+
+
+@pytest.mark.parametrize("block", ["```\n{ } [ ] ( )\n```", "| - | - |\n|---|---|\n| + | + |"])
+def test_a_block_without_words_stays_whole_too(model, block):
+    found = texts(model.segment(f"We left.\n\n{block}\n\nWe slept.", max_words=2))
+    assert block in [one.strip() for one in found]
 
 
 def test_no_limit_cuts_code_a_table_or_an_item_and_a_warning_says_so(model, caplog):
@@ -142,6 +149,20 @@ def test_a_model_with_structure_learns_from_paragraph_breaks(tmp_path):
         starts = np.cumsum([0, *lengths[:-1]])
         return segbot.Document("", list(itertools.chain(*parts)), starts, level="topic", paragraphs=starts)
 
-    segbot.fit(map(document, range(64)), out=tmp_path, structure=True, hidden=8, batch_size=8, epochs=20, quiet=True)
+    quickly = {"hidden": 8, "batch_size": 8, "epochs": 20, "learning_rate": 1e-2, "dropout": 0, "quiet": True}
+    segbot.fit(map(document, range(64)), out=tmp_path, structure=True, **quickly)
     paragraphs = ["The same again. " * length + "\n\n" for length in (3, 1, 4)]
     assert texts(segbot.load(tmp_path).segment("".join(paragraphs))) == paragraphs
+
+
+def test_the_picture_shows_each_probability_and_names_each_cut(model):
+    text = TEXT.replace("It rained", "$ \\x $ fell")
+    picture, units = model.plot_boundaries(text, count=3), model.units(text)
+    (axes,), starts = picture.axes, [one.start for one in model.segment(units, count=3)[1:]]
+    heights = [top for _, (_, top) in axes.collections[0].get_segments()]
+    np.testing.assert_array_equal(heights, model.boundary_probabilities(text)[:-1])
+    assert axes.lines[0].get_xdata().tolist() == starts
+    assert [label.get_text()[:8] for label in axes.child_axes[0].get_xticklabels()] == [units[i][:8] for i in starts]
+    model.plot_boundaries(text, threshold=0).savefig(io.BytesIO())
+    with pytest.raises(segbot.InputError, match="not blank"):
+        model.plot_boundaries(" ")

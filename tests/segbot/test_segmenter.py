@@ -13,7 +13,7 @@ from experiments.corpora import gum_files
 from segbot_jax import topics
 from segbot_jax.batching import cut_into_examples
 from segbot_jax.corpus import encode_corpus
-from segbot_jax.segmenter import BUNDLED
+from segbot_jax.ready import BUNDLED
 from segbot_jax.topics import sentence_vectors
 from segbot_jax.toy import clauses
 from tests.support import SMALL
