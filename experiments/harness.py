@@ -63,6 +63,7 @@ class Options(TypedDict, total=False):
     update_bias: float
     average: float
     members: int
+    seed: int
     resample: str
     calibrate: bool
     recurrence: Layout

@@ -7,7 +7,7 @@ from pathlib import Path
 import segbot_jax as segbot
 from experiments import choi, topic_corpora
 from experiments.corpora import corpus
-from experiments.harness import Place, run
+from experiments.harness import Cells, Place, run
 from experiments.topic_augmentation import as_captions, plain
 from experiments.topic_baselines import HEADER, Scored, beside_baselines, cells, every_kth_paragraph
 from rnncore_jax import plots
@@ -75,8 +75,13 @@ ROWS: dict[str, Callable[[Place], Scored]] = {
 }
 
 
+def cells_with_members(row: str, result: Scored) -> Cells:
+    (line,) = cells(row, result)
+    return [[*line, *(f"{pk:.3f}" for pk in result["test"]["members"]["scores"])]]
+
+
 def main(argv: Sequence[str] | None = None) -> None:
-    run("ready_topics", __doc__, ROWS, HEADER, cells, argv)
+    run("ready_topics", __doc__, ROWS, [*HEADER, "member 0", "member 1"], cells_with_members, argv)
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 
 import random
 import re
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from experiments.corpora import SOURCES, corpus
@@ -17,18 +18,31 @@ def article_files(data_dir: Path | None) -> list[Path]:
     return sorted(path for path in corpus("wikispeedia", data_dir).iterdir() if used.fullmatch(path.name))
 
 
-def sections(path: Path) -> list[list[str]]:
-    """The paragraphs of the preface, and then those under each heading. Tables, captions and the footer are dropped."""
+@dataclass
+class Section:
+    heading: str
+    paragraphs: list[str] = field(default_factory=list)
+    is_empty: bool = True  # It has no table, list or caption either.
+
+
+def headed_sections(path: Path) -> list[Section]:
+    """The preface, and then what is under each heading. Tables, captions and the footer are dropped."""
     body = "".join(read_lines(path)).partition("Retrieved from")[0]
-    found, is_past_banner = [list[str]()], False
+    found, is_past_banner = [Section("")], False
     for block in re.split(r"\n\s*\n", body):
         lines = block.splitlines()
+        if is_past_banner and block[:1].strip():
+            found.append(Section(block.strip()))
+        else:
+            found[-1].is_empty = False
         if len(lines) > 1 and all(map(_PROSE_LINE.fullmatch, lines)) and re.search(r'[.?!]["\')]?$', lines[-1]):
-            found[-1].append(" ".join(block.split()))
-        elif is_past_banner and block[:1].strip():
-            found.append([])
+            found[-1].paragraphs.append(" ".join(block.split()))
         is_past_banner = is_past_banner or _BANNER in block
     return found
+
+
+def sections(path: Path) -> list[list[str]]:
+    return [section.paragraphs for section in headed_sections(path)]
 
 
 def sample(data_dir: Path | None, words: int, personal_share: float) -> list[str]:

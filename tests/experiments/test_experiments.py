@@ -15,6 +15,7 @@ from experiments import (
     choi,
     corpora,
     harness,
+    heading_levels,
     qa_controls,
     topic_augmentation,
     topic_baselines,
@@ -163,10 +164,20 @@ def test_varied_documents_keep_their_boundaries():
     for _ in range(20):
         digest = topic_augmentation.glued(articles, rng)
         assert list(digest.starts) == [digest.units.index(unit) for unit in dict.fromkeys(digest.units)]
+        thinner = topic_augmentation.thinned(articles[0], rng)
+        assert list(thinner.starts) == [0, thinner.units.index(articles[0].units[3])]
         captions = topic_augmentation.as_captions(articles[0], rng)
         assert " ".join(captions.units).split() == ["a"] * 60 + ["b"] * 60
         words_before = " ".join(captions.units[: captions.starts[1]]).split()
         assert abs(len(words_before) - 60) <= len(captions.units[0].split()) / 2
+
+
+def test_the_layout_overrules_how_main_a_heading_looks():
+    looks = {"first": 0.0, "doubtful": 0.4, "parent": 0.0, "child": 1.0, "sibling": 0.4, "last": 0.9}
+    sections = [wikipedia.Section(name, ["Prose."] * (name != "parent"), name == "parent") for name in looks]
+    article = segbot.Document("a", ["Prose."] * 5, range(5), level="topic")
+    (joined,) = heading_levels.HeadingLevels({"a": sections}, looks).main_sections([article])
+    assert joined.starts == (0, 1, 2, 4)
 
 
 def test_qa_controls():
