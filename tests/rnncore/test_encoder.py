@@ -265,6 +265,7 @@ def test_fine_tuning_keeps_amrnns_evidence_and_pruning_on_the_frozen_vectors(tmp
 
 
 def test_a_large_corpus_is_streamed_from_the_cache_in_the_same_batches(tmp_path, monkeypatch, caplog):
+    monkeypatch.setenv("SEGBOT_AMRNN_CACHE", str(tmp_path / "cache"))  # The shared one outlives a run of the tests.
     build(tmp_path)
     model = amrnn.new(QUESTIONS, encoder=tmp_path, encoder_layers=1, hidden=2, batch_size=1, evidence=True)
     held = list(model.batches(QUESTIONS))
