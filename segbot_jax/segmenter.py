@@ -115,8 +115,9 @@ class Segmenter(Model[Config, Params]):
         parsed = self.parse(text)
         if parsed.document is None:
             raise InputError("plot_boundaries needs a text that is not blank")
-        (cuts,) = self._cuts_at([parsed], Granularity(**granularity))
-        return plots.boundaries(parsed.document, self.boundary_probabilities(text), cuts)
+        checked, corpus = Granularity(**granularity), self.encode([parsed.document], cache=False)
+        (cuts,), (ends,) = self._cuts_at([parsed], corpus, checked), self.marginals(corpus)
+        return plots.boundaries(parsed.document, ends.probability, cuts)
 
     def plot_pointer(self, text: Text) -> "Figure":
         """A matplotlib heat map of the pointer's distribution at each step, for a short text read as one sequence."""
@@ -187,12 +188,12 @@ class Segmenter(Model[Config, Params]):
 
     def _segments(self, group: Sequence[Parsed], granularity: Granularity) -> list[list[Segment]]:
         filled = [one for one in group if one.document]
-        cuts = iter(self._cuts_at(filled, granularity) if filled else [])
+        documents = [one.document for one in group if one.document]
+        cuts = iter(self._cuts_at(filled, self.encode(documents, cache=False), granularity) if filled else [])
         placed = [one.placed(next(cuts) if one.document else []) for one in group]
         return [one.segments(fitted(one, granularity, own)) for one, own in zip(group, placed)]
 
-    def _cuts_at(self, texts: Sequence[Parsed], granularity: Granularity) -> list[list[Cut]]:
-        corpus = self.encode([one.document for one in texts if one.document], cache=False)
+    def _cuts_at(self, texts: Sequence[Parsed], corpus: Corpus, granularity: Granularity) -> list[list[Cut]]:
         threshold = self._threshold(granularity.threshold)
         if granularity.count is not None:
             return [likeliest(ends, granularity.count).cuts() for ends in self.marginals(corpus)]
