@@ -40,7 +40,7 @@ def training_set(articles: Sequence[Document], meetings: Sequence[Document]) -> 
 def build(place: Place) -> Result:
     """Member 0 learns every heading, and member 1 the main ones, so that together they rank those first.
 
-    Nothing here reads a test set. `experiments.ready_topics` scores the model that is shipped.
+    Nothing here scores a test set. `experiments.ready_topics` scores the model that is shipped.
     """
     articles, dev_articles, _ = wikispeedia(place.data_dir)
     meetings, dev_meetings, _ = qmsum(place.data_dir)

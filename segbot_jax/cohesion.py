@@ -1,6 +1,6 @@
 """How well a text holds together across each gap between two sentences.
 
-A sentence is set against the part of the text around it, so a chapter reads the same alone as in a book.
+A sentence is set against the part of the text around it, so a book's features are like an article's.
 """
 
 import math
