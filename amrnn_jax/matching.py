@@ -102,8 +102,10 @@ def hop(
 ) -> tuple[Words, tuple[Attention, Fit]]:
     """Find the passages that match the question and each choice. Then each word reads there, and adds what it read."""
 
-    def cosines(query: Words) -> Float[Array, "stories text_words words"]:
+    def with_story(query: Words) -> Float[Array, "stories text_words words"]:
         return (unit(query) @ story.mT).astype(jnp.float32)
+
+    cosines = texts.once_if_whole(with_story, query, width=story.shape[1])
 
     def match_passages(texts: Texts, query: Words) -> tuple[Array, None]:
         matches = texts.mean(best_in_passages(cosines(query), mask))

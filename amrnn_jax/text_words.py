@@ -74,12 +74,19 @@ class Texts(NamedTuple):
         """Each word gets its text's value. As a product with one-hot rows, this aborts XLA's compiler for GPUs."""
         return jnp.take_along_axis(jax.lax.collapse(values, 1, 3), jnp.maximum(self.text, 0)[..., None], 1, mode="clip")
 
+    def once_if_whole(self, function: Callable[[Array], Array], by_word: Array, width: int) -> Callable[[Array], Array]:
+        """`function`, to be called within `in_parts`. Where there is only one part, all calls share one result."""
+        if self.share.shape[1] > _words_a_part(width):
+            return function
+        whole = function(by_word)
+        return lambda _: whole
+
     def in_parts(self, function: Callable[..., tuple[Tree, Tree]], *by_word: Array, width: int) -> tuple[Tree, Tree]:
         """`function(self, *by_word)`, which gives sums by text, and new values for `by_word[0]`. Either may be None.
 
         It holds about `width` numbers for each word. Where that is too many, it runs on some of the words at a time.
         """
-        count, size = self.share.shape[1], max(1, _MOST_NUMBERS // width)
+        count, size = self.share.shape[1], _words_a_part(width)
         if count <= size:
             return function(self, *by_word)
 
@@ -96,3 +103,7 @@ class Texts(NamedTuple):
         sums, new = jax.eval_shape(on_part, parts[0])
         start = jax.tree.map(jnp.zeros_like, sums), None if new is None else by_word[0]
         return jax.lax.scan(add_part, start, parts)[0]
+
+
+def _words_a_part(width: int) -> int:
+    return max(1, _MOST_NUMBERS // width)

@@ -4,7 +4,6 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Literal, NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float
@@ -12,7 +11,7 @@ from jaxtyping import Array, Bool, Float
 from rnncore_jax.nn import joint, split
 from rnncore_jax.nn.arrays import AnyArray
 from rnncore_jax.nn.embedding import Lookup
-from rnncore_jax.nn.gru import GRU, REVERSED, Cell, Gates, project, state_dtype
+from rnncore_jax.nn.gru import GRU, REVERSED
 from rnncore_jax.nn.kernels.check import Variant, check_on_first_use
 from rnncore_jax.nn.walk import Loop
 
@@ -23,7 +22,7 @@ _GapStates = Sequence[Float[Array, "batch time hidden"] | None]
 class Scan(NamedTuple):
     """How to run a recurrence. Every choice gives the same numbers up to rounding.
 
-    `split` suits a CPU: a product per gate, and a scan per direction, which XLA runs on different cores.
+    `split` suits a CPU: a scan per direction, which keeps its gates and so does the least arithmetic.
     `fused` suits an accelerator, where launches dominate: one product a step for all gates and both directions.
     `auto` picks between those two when the program is lowered; `unroll` applies to `fused` alone.
     `kernel` runs a whole sequence as one Pallas call. `auto` never picks it, since it has not been timed on any device.
@@ -67,12 +66,10 @@ def _split(directions: Sequence[GRU], inputs: AnyArray | Lookup, mask: Array, ga
 
 def plain(directions: Sequence[GRU], inputs: AnyArray | Lookup, mask: Array, gap_states: _GapStates) -> list[Array]:
     """Autodiff sums the weights' gradients step by step, in their own precision, which bfloat16 is too coarse for."""
-    states = []
-    for gru, gap_state, reverse in zip(directions, gap_states, REVERSED):
-        direction = _time_major(gru, inputs, gap_state)
-        cell = jax.tree.map(lambda weight: weight.astype(state_dtype(weight)), direction.cell)
-        states.append(split.forward(direction._replace(cell=cell), mask.T[..., None], reverse).state)
-    return states
+    return [
+        split.forward(_time_major(gru, inputs, gap_state), mask.T[..., None], reverse, exact_weights=True)
+        for gru, gap_state, reverse in zip(directions, gap_states, REVERSED)
+    ]
 
 
 def kernel(directions: Sequence[GRU], inputs: AnyArray | Lookup, mask: Array, gap_states: _GapStates) -> list[Array]:
@@ -91,10 +88,7 @@ def _checked_kernel(
 
 
 def _time_major(gru: GRU, inputs: AnyArray | Lookup, gap_state: Array | None) -> split.Direction:
-    if isinstance(inputs, Lookup):  # Each distinct token is projected once.
-        projected = Gates(*(x.at[inputs.indices.T].get(mode="promise_in_bounds") for x in project(gru, inputs.rows)))
-    else:
-        projected = project(gru, inputs.swapaxes(0, 1))
+    inputs = inputs._replace(indices=inputs.indices.T) if isinstance(inputs, Lookup) else inputs.swapaxes(0, 1)
     if gap_state is not None:
-        gap_state = gap_state.swapaxes(0, 1).astype(state_dtype(projected.new))
-    return split.Direction(Cell.of(gru), projected, gap_state)
+        gap_state = gap_state.swapaxes(0, 1).astype(jnp.promote_types(gru.dtype, jnp.float32))
+    return split.Direction(gru, inputs, gap_state)

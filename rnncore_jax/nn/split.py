@@ -1,8 +1,9 @@
 """The recurrence as a CPU likes it: a scan per direction, and its hand-written derivative. Arrays are time-major.
 
-The backward scan carries only the state's gradient. The weights' gradients are large products after it.
+Both scans of training work in place on one tape. The weights' gradients are large products with it afterwards.
 """
 
+from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
@@ -11,78 +12,167 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float
 
-from rnncore_jax.nn.gru import Cell, Gates, Step, state_dtype, step, step_back
+from rnncore_jax.nn.arrays import AnyArray, Tree
+from rnncore_jax.nn.embedding import Lookup
+from rnncore_jax.nn.fusion import kept_apart
+from rnncore_jax.nn.gru import GRU, Cell, Gates, project, state_dtype, step, step_back
+from rnncore_jax.nn.products import WIDE
+
+Mask = Bool[Array, "time batch 1"]
+States = Float[Array, "time batch hidden"]
 
 
 class Direction(NamedTuple):
     """What the scan of one direction reads."""
 
-    cell: Cell
-    inputs: Gates  # W x at every time step.
-    gap_state: Float[Array, "time batch hidden"] | None  # The state wherever the mask is false. None is zero.
+    gru: GRU
+    inputs: Float[AnyArray, "time batch features"] | Lookup
+    gap_state: States | None  # The state wherever the mask is false. None is zero.
+
+
+class _Tape(NamedTuple):
+    """The forward scan turns W x into the gates, and the backward scan turns each field into its gradient."""
+
+    gates: Float[Array, "*time batch wide"]  # All three, side by side.
+    recalled: Float[Array, "*time batch hidden"] | None
+    states: Float[Array, "*time batch hidden"]  # Their gradient is kept only in the gaps.
+
+
+_Kept = tuple[Direction, Mask, _Tape]
+_IN_RANGE = {"allow_negative_indices": False}
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(2,))
-def states(direction: Direction, mask: Bool[Array, "time batch 1"], reverse: bool) -> Float[Array, "time batch hidden"]:
-    return forward(direction, mask, reverse).state
+def states(direction: Direction, mask: Mask, reverse: bool) -> States:
+    return forward(direction, mask, reverse)
 
 
-@partial(jax.jit, static_argnames="reverse")
-def forward(direction: Direction, mask: Bool[Array, "time batch 1"], reverse: bool) -> Step:
-    """Every time step's state and gates."""
+@partial(jax.jit, static_argnames=("reverse", "exact_weights"))
+def forward(direction: Direction, mask: Mask, reverse: bool, exact_weights: bool = False) -> States:
+    """With nothing kept for a derivative. `exact_weights` runs the recurrent ones in the precision of the state."""
+    gru, inputs, gap_state = direction
+    cell, projected = Cell.of(gru), Gates(*(_in_order(x, inputs) for x in project(gru, _rows(inputs))))
+    if exact_weights:
+        cell = jax.tree.map(lambda weight: weight.astype(state_dtype(weight)), cell)
 
-    def advance(h: Array, now: tuple[Gates, Array, Array | None]) -> tuple[Array, Step]:
-        inputs, real, gap_state = now
-        taken = step(direction.cell, h, inputs)
+    def advance(h: Array, now: tuple[Gates, Array, Array | None]) -> tuple[Array, Array]:
+        projected, real, gap_state = now
+        h = jnp.where(real, step(cell, h, projected).state, 0 if gap_state is None else gap_state)
+        return h, h
+
+    zero = jnp.zeros(projected.new.shape[1:], state_dtype(projected.new))
+    return lax.scan(advance, zero, (projected, mask, gap_state), reverse=reverse)[1]
+
+
+@partial(jax.jit, static_argnums=2)
+def _forward_and_keep(direction: Direction, mask: Mask, reverse: bool) -> tuple[States, _Kept]:
+    gru, inputs, gap_state = direction
+    cell, recurrent = Cell.of(gru), _side_by_side(gru.recurrent)
+    projected = _in_order(jnp.asarray(_rows(inputs), gru.dtype) @ _side_by_side(gru.input), inputs)
+    blank = jnp.zeros((*projected.shape[:2], gru.hidden), state_dtype(projected))
+
+    def advance(h: Array, now: tuple[Array, Array | None], entry: _Tape) -> tuple[Array, _Tape]:
+        real, gap_state = now
+        taken = step(cell._replace(recurrent=_apart(recurrent)), h, _apart(entry.gates), WIDE)
         h = jnp.where(real, taken.state, 0 if gap_state is None else gap_state)
-        return h, taken._replace(state=h)
+        return h, _Tape(jnp.concatenate(taken.gates, axis=-1), taken.recalled, h)
 
-    zero = jnp.zeros(direction.inputs.new.shape[1:], state_dtype(direction.inputs.new))
-    return lax.scan(advance, zero, (direction.inputs, mask, direction.gap_state), reverse=reverse)[1]
-
-
-def _forward_and_keep(direction: Direction, mask: Array, reverse: bool) -> tuple[Array, tuple[Direction, Array, Step]]:
-    steps = forward(direction, mask, reverse)
-    return steps.state, (direction, mask, steps)
+    tape = _Tape(projected.astype(blank.dtype), blank if gru.resets_after else None, blank)
+    tape = _rewrite(advance, (mask, gap_state), tape, reverse)
+    return tape.states, (direction, mask, tape)
 
 
 @partial(jax.jit, static_argnums=0)
-def _backward(reverse: bool, kept: tuple[Direction, Array, Step], d_states: Array) -> tuple[Direction, None]:
+def _backward(reverse: bool, kept: _Kept, d_states: States) -> tuple[Direction, None]:
     """The gradient of everything that `forward` read."""
-    direction, mask, (states, gates, recalled) = kept
-    transposed = Gates(*(weight.T for weight in direction.cell.recurrent))
-    zero = jnp.zeros_like(states[0])
-    previous = jnp.concatenate([states[1:], zero[None]] if reverse else [zero[None], states[:-1]])
+    (gru, inputs, gap_state), mask, tape = kept
+    transposed = lax.collapse(jnp.asarray(gru.recurrent).mT, 0, 2)
+    padded = jnp.pad(tape.states, ((1, 1), (0, 0), (0, 0)))
+    previous = padded[2:] if reverse else padded[:-2]
 
-    def retreat(
-        d_h: Array, now: tuple[Array, Array, Gates, Array | None, Array]
-    ) -> tuple[Array, tuple[Gates, Array | None]]:
-        d_state, h, gates, recalled, real = now
-        d_gap_state = None if direction.gap_state is None else jnp.where(real, 0, d_h + d_state)
-        d_h, d_inputs = step_back(transposed, jnp.where(real, d_h + d_state, 0), h, gates, recalled)
-        return d_h, (d_inputs, d_gap_state)
+    def retreat(d_h: Array, now: tuple[Array, Array, Array], entry: _Tape) -> tuple[Array, _Tape]:
+        d_state, h, real = now
+        gates, d_gap_state = _apart(entry.gates), jnp.where(real, 0, d_h + d_state)
+        d_state = jnp.where(real, d_h + d_state, 0)
+        d_h, d_gates = step_back(Gates(*jnp.split(transposed, 3)), d_state, h, gates, entry.recalled, WIDE)
+        d_recalled = None if entry.recalled is None else d_gates.new * gates.reset
+        return d_h, _Tape(jnp.concatenate(d_gates, axis=-1), d_recalled, d_gap_state)
 
-    history = (d_states, previous, gates, recalled, mask)
-    d_inputs, d_gap_state = lax.scan(retreat, zero, history, reverse=not reverse)[1]
-    d_cell = _cell_gradient(direction.cell, previous, gates.reset, d_inputs)
-    return jax.tree.map(lambda d, x: d.astype(x.dtype), Direction(d_cell, d_inputs, d_gap_state), direction), None
+    gated = _apart(tape.gates).reset * previous
+    d_gates, d_recalled, d_gap_state = _rewrite(retreat, (d_states, previous, mask), tape, not reverse)
+    d_gap_state = None if gap_state is None else d_gap_state
+    d_input, d_inputs = _projection_gradients(gru, inputs, d_gates)
+
+    # Each recurrent matrix gets (what it multiplied)ᵀ (the gradient of its product), over all steps and rows.
+    d_recurrent, d_bias = _apart(_summed_outer(previous, d_gates, gru.dtype)), _apart(d_gates.sum((0, 1)))
+    if d_recalled is None:
+        d_new, d_recurrent_bias = _summed_outer(gated, _apart(d_gates).new, gru.dtype), None
+    else:
+        d_new = _summed_outer(previous, d_recalled, gru.dtype)
+        d_recurrent_bias = jnp.stack(d_bias._replace(new=d_recalled.sum((0, 1))))
+    d_gru = GRU(
+        input=d_input,
+        recurrent=jnp.stack(d_recurrent._replace(new=d_new)),
+        bias=None if gru.bias is None else jnp.stack(d_bias),
+        recurrent_bias=None if gru.recurrent_bias is None else d_recurrent_bias,
+    )
+    return Direction(jax.tree.map(lambda d, x: d.astype(x.dtype), d_gru, gru), d_inputs, d_gap_state), None
 
 
 states.defvjp(_forward_and_keep, _backward)
 
 
-def _cell_gradient(cell: Cell, previous: Array, r: Array, d_inputs: Gates) -> Cell:
-    """Each recurrent matrix gets (what it multiplied)ᵀ (the gradient of its product), over all steps and rows."""
-    if cell.recurrent_bias is None:
-        multiplied, d_products = (previous, previous, r * previous), d_inputs
-    else:
-        multiplied, d_products = (previous, previous, previous), d_inputs._replace(new=d_inputs.new * r)
+def _projection_gradients(gru: GRU, inputs: AnyArray | Lookup, d_projected: Array) -> tuple[Array, Tree]:
+    """Of the input weights, and of the inputs."""
+    rows = _rows(inputs)
+    if isinstance(inputs, Lookup):
+        by_row = jnp.zeros((len(rows), d_projected.shape[-1]), d_projected.dtype)
+        d_projected = by_row.at[inputs.indices].add(d_projected, mode="promise_in_bounds")
+    d_weights = jnp.stack(_apart(_summed_outer(rows, d_projected, gru.dtype)))
+    d_rows = (d_projected.astype(gru.dtype) @ _side_by_side(gru.input).T).astype(rows.dtype)
+    return d_weights, Lookup(d_rows, None) if isinstance(inputs, Lookup) else d_rows  # type: ignore[arg-type]
 
-    def flat(x: Array) -> Array:
-        return lax.collapse(x, 0, 2).astype(cell.recurrent.new.dtype)
 
-    return Cell(
-        recurrent=Gates(*(flat(h).T @ flat(d) for h, d in zip(multiplied, d_products))),
-        bias=Gates(*(d.sum((0, 1)) for d in d_inputs)),
-        recurrent_bias=None if cell.recurrent_bias is None else Gates(*(d.sum((0, 1)) for d in d_products)),
-    )
+def _rewrite(move: Callable[..., tuple[Array, _Tape]], inputs: Tree, tape: _Tape, reverse: bool) -> _Tape:
+    """Scan `move(carry, input, entry) -> (carry, entry)` from a carry of zero, and replace each entry of the tape.
+
+    An entry is read in the turn before its own, after that turn's write. Otherwise XLA would copy the tape every turn.
+    """
+
+    def read(arrays: Tree, time: Array | int) -> Tree:
+        return jax.tree.map(partial(lax.dynamic_index_in_dim, index=time, keepdims=False, **_IN_RANGE), arrays)
+
+    def turn(state: tuple[Array, Array, _Tape, _Tape], _: None) -> tuple[tuple[Array, Array, _Tape, _Tape], None]:
+        time, carry, entry, tape = state
+        carry, entry = kept_apart(move)(carry, read(inputs, time), entry)
+        tape = jax.tree.map(partial(lax.dynamic_update_index_in_dim, index=time, axis=0, **_IN_RANGE), tape, entry)
+        time = time - 1 if reverse else time + 1
+        return (time, carry, read(tape, time), tape), None
+
+    length, *shape = tape.states.shape
+    first = length - 1 if reverse else 0
+    start = first, jnp.zeros(shape, tape.states.dtype), read(tape, first), tape
+    return lax.scan(turn, start, length=length)[0][-1]
+
+
+def _summed_outer(x: AnyArray, d: Array, dtype: jnp.dtype) -> Array:
+    """xᵀ d over all leading axes. XLA's fast kernel takes no transposed operand, so the barrier makes it copy one."""
+    x, d = (lax.collapse(jnp.asarray(one, dtype), 0, -1) for one in (x, d))
+    return lax.optimization_barrier(x.T) @ d
+
+
+def _rows(inputs: AnyArray | Lookup) -> AnyArray:
+    """What the input weights multiply. Each distinct token of a lookup is projected once."""
+    return inputs.rows if isinstance(inputs, Lookup) else inputs
+
+
+def _in_order(by_row: Array, inputs: AnyArray | Lookup) -> Array:
+    return by_row.at[inputs.indices].get(mode="promise_in_bounds") if isinstance(inputs, Lookup) else by_row
+
+
+def _side_by_side(matrices: Float[AnyArray, "3 size hidden"]) -> Float[Array, "size wide"]:
+    return lax.collapse(jnp.swapaxes(matrices, 0, 1), 1, 3)
+
+
+def _apart(wide: Array) -> Gates:
+    return Gates(*jnp.split(wide, 3, axis=-1))

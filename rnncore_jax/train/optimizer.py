@@ -68,13 +68,17 @@ def _is_key(like: jax.ShapeDtypeStruct) -> bool:
 
 
 def descend(
-    optimizer: optax.GradientTransformation, objective: Callable[[Tree], Array], params: Tree, state: Tree
-) -> tuple[Tree, Tree, Array]:
-    """One update: the new weights, the new state, and the objective before it. Line searches get what they need."""
-    value, grads = jax.value_and_grad(objective)(params)
+    optimizer: optax.GradientTransformation,
+    objective: Callable[[Tree], Array],
+    value: Array,
+    grads: Tree,
+    params: Tree,
+    state: Tree,
+) -> tuple[Tree, Tree]:
+    """The new weights and state, given the objective's value and gradient. Line searches call it again."""
     with jax.named_scope("optimizer"):
         updates, state = storable(optimizer).update(grads, state, params, value=value, grad=grads, value_fn=objective)
-        return optax.apply_updates(params, updates), state, value
+        return optax.apply_updates(params, updates), state
 
 
 def optimizer_signature(optimizer: optax.GradientTransformation, members: Tree) -> Signature:
@@ -84,7 +88,7 @@ def optimizer_signature(optimizer: optax.GradientTransformation, members: Tree) 
         return sum((jnp.sum((leaf - 1) ** 2) for leaf in jax.tree.leaves(params)), jnp.zeros(()))
 
     def step(carry: tuple[Tree, Tree], _: None) -> tuple[tuple[Tree, Tree], Array]:
-        params, state, _value = descend(optimizer, bowl, *carry)
+        params, state = descend(optimizer, bowl, *jax.value_and_grad(bowl)(carry[0]), *carry)
         return (params, state), optax.tree.norm(optax.tree.sub(params, carry[0]))
 
     def probe() -> Array:

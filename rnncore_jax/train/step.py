@@ -17,7 +17,7 @@ from rnncore_jax.model.params import LOSS_RATES, ModelParams
 from rnncore_jax.model.weights import member_keys
 from rnncore_jax.nn.arrays import AnyArray, Rate
 from rnncore_jax.nn.shards import Sharded
-from rnncore_jax.nn.trees import over_members
+from rnncore_jax.nn.trees import mesh_axis, over_members
 from rnncore_jax.train.optimizer import ADAM_SETTINGS, adam, descend, storable
 
 Loss = Callable[..., Float[Array, ""]]  # Of (params, batch, key).
@@ -82,31 +82,39 @@ def init_state(
 
 def train_step(recipe: Recipe, state: State, batch: Sharded) -> tuple[State, Float[Array, "members"]]:
     """One update of every member on the same batch. The optimiser is inside the map, so members never interact."""
-    config = recipe.config
 
-    def update(state: State, batch: Sharded) -> tuple[State, Array]:
-        rates, step = recipe.for_member(state.rates), state.step + 1
-        key = jax.random.fold_in(jax.random.wrap_key_data(state.key), step)
+    def gradient(member: State) -> tuple[Array, ModelParams[Settings]]:
+        return jax.value_and_grad(partial(_objective, recipe, member, batch))(member.params)
 
-        def objective(params: ModelParams[Settings]) -> Array:
-            """The penalty is added here, and hidden from the loss, so that any loss gets it exactly once."""
-            swept = {name: rates[name] for name in ("dropout", "word_dropout") if name in state.rates}
-            shown = params.replace(config=config.replace(l2=0.0)).with_rates(**swept)
-            return _scalar(recipe.loss(shown, batch, key)) + params.penalty(rates["l2"])
-
-        params, optimizer_state, value = descend(recipe.optimizer(rates), objective, state.params, state.optimizer)
+    def update(member: State, value: Array, grads: ModelParams[Settings]) -> tuple[State, Array]:
+        rates, step = recipe.for_member(member.rates), member.step + 1
+        objective = partial(_objective, recipe, member, batch)
+        params, optimizer = descend(recipe.optimizer(rates), objective, value, grads, member.params, member.optimizer)
         decay = jnp.minimum(rates["average"], step / (step + 9))  # Forgets the initial weights quickly.
-        average = state.average and optax.incremental_update(params, state.average, 1 - decay)
-        return state.replace(params=params, optimizer=optimizer_state, average=average, step=step), value
+        average = member.average and optax.incremental_update(params, member.average, 1 - decay)
+        updated = member.replace(params=params, optimizer=optimizer, average=average, step=step), value
+        if member.example_weights is None:
+            return updated
+        has_examples = _weights(member.example_weights, batch).any()  # Many losses are NaN on none.
+        return jax.tree.map(partial(jnp.where, has_examples), updated, (member, 0.0))
 
-    def member(state: State) -> tuple[State, Array]:
-        if state.example_weights is None:
-            return update(state, batch)
-        weights = jnp.where(batch.examples >= 0, state.example_weights[batch.examples], 0)
-        updated, skipped = update(state, batch.weighted(weights)), (state, 0.0)
-        return jax.tree.map(partial(jnp.where, weights.any()), updated, skipped)  # Many losses are NaN on no examples.
+    # Even a lone member keeps its axis here. XLA does not update an array in place across a change of shape.
+    return jax.vmap(update, spmd_axis_name=mesh_axis("members"))(state, *over_members(gradient, state))
 
-    return over_members(member, state)
+
+def _objective(recipe: Recipe, member: State, batch: Sharded, params: ModelParams[Settings]) -> Float[Array, ""]:
+    """The penalty is added here, and hidden from the loss, so that any loss gets it exactly once."""
+    rates = recipe.for_member(member.rates)
+    key = jax.random.fold_in(jax.random.wrap_key_data(member.key), member.step + 1)
+    if member.example_weights is not None:
+        batch = batch.weighted(_weights(member.example_weights, batch))
+    swept = {name: rates[name] for name in ("dropout", "word_dropout") if name in member.rates}
+    shown = params.replace(config=recipe.config.replace(l2=0.0)).with_rates(**swept)
+    return _scalar(recipe.loss(shown, batch, key)) + params.penalty(rates["l2"])
+
+
+def _weights(example_weights: Float[AnyArray, "examples"], batch: Sharded) -> Float[Array, "*rows"]:
+    return jnp.where(batch.examples >= 0, example_weights[batch.examples], 0)
 
 
 def _scalar(loss: Array) -> Array:

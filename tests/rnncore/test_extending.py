@@ -112,10 +112,11 @@ def test_any_optimizer_descends_under_vmap_through_a_checkpoint(name, tmp_path):
 
     optimizer, params = OPTIMIZERS[name], {"a": jnp.ones((2, 3)), "b": jnp.ones((2, 3))}
     state = jax.jit(jax.vmap(storable(optimizer).init))(params)
-    step = jax.jit(jax.vmap(lambda *carry: descend(optimizer, bowl, *carry))).lower(params, state).compile()
-    checkpoint.save(tmp_path, 1, step(params, state)[:2], {})
+    step = jax.vmap(lambda params, state: descend(optimizer, bowl, *jax.value_and_grad(bowl)(params), params, state))
+    step = jax.jit(step).lower(params, state).compile()
+    checkpoint.save(tmp_path, 1, step(params, state), {})
     params, state = checkpoint.restore(tmp_path, (params, state))[0]
-    assert (step(*step(params, state)[:2])[2] < 6).all()
+    assert (jax.vmap(bowl)(step(params, state)[0]) < 6).all()
     assert any(optimizer_signature(optimizer, params)["probe"])
 
 

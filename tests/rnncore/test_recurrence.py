@@ -81,7 +81,7 @@ def test_the_plain_scan_has_a_forward_mode():
     assert_close(forward, backward, 1e-4)
 
 
-@pytest.mark.parametrize(("platform", "loops", "products"), [("cuda", 2, 1), ("tpu", 2, 1), ("cpu", 4, 3)])
+@pytest.mark.parametrize(("platform", "loops", "products"), [("cuda", 2, 1), ("tpu", 2, 1), ("cpu", 4, 1)])
 def test_an_accelerator_gets_one_product_a_step_for_both_directions(platform, loops, products):
     gradient = jax.jit(jax.grad(objective(Scan("auto", 1)), has_aux=True))
     module = gradient.trace(directions(True), X, None).lower(lowering_platforms=(platform,)).compiler_ir()
@@ -97,6 +97,18 @@ def test_an_accelerator_gets_one_product_a_step_for_both_directions(platform, lo
     ]
     assert [body.count("stablehlo.dot_general") for body in bodies] == [products] * loops
     assert not re.search("callback|infeed|outfeed|stablehlo.send", str(module))
+
+
+@pytest.mark.parametrize("after", [False, True])
+def test_no_turn_of_the_cpus_loops_copies_the_whole_tape(after):
+    """XLA would do that in silence, and the cost of a sequence would grow with the square of its length."""
+    x, mask = jnp.ones((3, 77, 4)), jnp.ones((3, 77), bool)
+    gradient = jax.jit(jax.grad(lambda grus: sum(one.sum() for one in recur(grus, x, mask, Scan("split")))))
+    program = gradient.lower(directions(after)).compile().as_text()
+    bodies = [program.split(f"\n{name} ")[1].split("\n}")[0] for name in re.findall(r"body=([%\w.-]+)", program)]
+    assert len(bodies) == 4
+    assert all("f32[77,3,15]" in body for body in bodies)
+    assert not any(re.search(r"= f32\[77,3,\d+\]\S* copy\(", body) for body in bodies)
 
 
 def test_noise_is_uniform_independent_and_blind_to_padding():
