@@ -10,7 +10,8 @@ from jaxtyping import Float, Int
 from amrnn_jax.config import Config
 from amrnn_jax.evidence import Matcher
 from amrnn_jax.questions import Question
-from rnncore_jax.data.featurizer import Featurizer, given_vectors
+from rnncore_jax.data.featurizer import Featurizer
+from rnncore_jax.data.own_vectors import given_vectors
 from rnncore_jax.data.table import Rows, Table
 from rnncore_jax.errors import InputError
 from rnncore_jax.text.shapes import split_like

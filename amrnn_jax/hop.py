@@ -1,14 +1,18 @@
 """A hop of the user's own, in place of the paper's cosine attention."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from dataclasses import dataclass
-
-import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float
+from typing import TYPE_CHECKING
 
 from rnncore_jax.errors import InputError
-from rnncore_jax.model.parts import Part, fixed_values
-from rnncore_jax.nn.arrays import AnyArray, Tree
+from rnncore_jax.model.parts import Part
+
+if TYPE_CHECKING:
+    from jaxtyping import Array, Bool, Float
+
+    from rnncore_jax.nn.arrays import AnyArray, Tree
 
 
 @dataclass(frozen=True)
@@ -34,18 +38,23 @@ class Hop(Part):
         mask: Bool[AnyArray, "stories words"],
     ) -> tuple[Float[Array, "stories questions width"], Float[Array, "stories questions words"]]:
         """Padding is shown as harmless values: zero vectors and empty rows would give most attentions NaN gradients."""
+        import jax.numpy as jnp
+
+        def unless_zero(vectors: Array, filler: int) -> Array:
+            return jnp.where((vectors != 0).any(-1, keepdims=True), vectors, filler)
+
         shown_mask = jnp.asarray(mask) | (~mask.any(1, keepdims=True) & (jnp.arange(mask.shape[1]) == 0))
-        result = self.read(weights, _unless_zero(query, 1), _unless_zero(story, -1), shown_mask)
+        result = self.read(weights, unless_zero(query, 1), unless_zero(story, -1), shown_mask)
         expected = (query.shape, (*query.shape[:2], story.shape[1]))
         if not isinstance(result, tuple) or tuple(map(jnp.shape, result)) != expected:
             raise InputError(f"a Hop's read must return the next query and its attention, of shapes {expected}")
         return result[0].astype(query.dtype), result[1].astype(jnp.float32)
 
     def probe(self, weights: Tree, width: int) -> Array:
+        import jax.numpy as jnp
+
+        from rnncore_jax.model.probes import fixed_values
+
         query, story = fixed_values(1, 1, width, phase=2), fixed_values(1, 4, width, phase=3)
         query, attention = self(weights, query, story, jnp.ones((1, 4), bool))
         return jnp.concatenate([query.ravel()[:8], attention.ravel()])
-
-
-def _unless_zero(vectors: Array, filler: int) -> Array:
-    return jnp.where((vectors != 0).any(-1, keepdims=True), vectors, filler)

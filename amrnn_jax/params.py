@@ -11,6 +11,7 @@ from amrnn_jax.config import Config
 from amrnn_jax.evidence import FEATURES
 from rnncore_jax.errors import InputError
 from rnncore_jax.model.params import ModelParams, init_embedding
+from rnncore_jax.model.probes import draw_weights
 from rnncore_jax.nn.arrays import AnyArray, Key, Rate, Tree
 from rnncore_jax.nn.bert import Affine
 from rnncore_jax.nn.bigru import Layers, init_bigru
@@ -65,7 +66,7 @@ def init(key: Key, config: Config, *, update_bias: Rate | None = None) -> Params
         story=encoder("story"),
         log_scales=jnp.log(scales) if summarises and config.normalization == "softmax" else None,
         evidence=jnp.zeros(len(FEATURES)) if config.evidence else None,
-        hop=config.hop.draw(key, config.part_width) if config.hop else None,
+        hop=draw_weights(config.hop, key, config.part_width) if config.hop else None,
         matching=None if summarises else _init_matching(key, config),
         config=config.with_featurizer(None),
     )

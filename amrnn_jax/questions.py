@@ -11,7 +11,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from jaxtyping import Float
 
-from rnncore_jax.data.featurizer import as_matrix
+from rnncore_jax.data.own_vectors import as_matrix
 from rnncore_jax.errors import InputError
 from rnncore_jax.text.sentences import in_pieces, split_sentences
 from rnncore_jax.text.tokens import NEWEST_RULES, tokenize

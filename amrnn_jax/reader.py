@@ -24,7 +24,7 @@ from rnncore_jax.model.ensemble import Model
 from rnncore_jax.model.locations import Folder
 from rnncore_jax.model.statistics import Outcome
 from rnncore_jax.nn.arrays import AnyArray
-from rnncore_jax.nn.recurrence import Layout
+from rnncore_jax.nn.layouts import Layout
 from rnncore_jax.plots import reliability_diagram
 from rnncore_jax.text.streams import in_groups
 

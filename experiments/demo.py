@@ -4,7 +4,7 @@ import amrnn_jax as amrnn
 import segbot_jax as segbot
 from amrnn_jax.toy import facts
 from experiments.harness import Options
-from rnncore_jax.cli.process import set_up_process
+from rnncore_jax.process import speed_up
 from segbot_jax.toy import clauses
 
 _SMALL: Options = {"embedding_size": 32, "hashes": 0, "dropout": 0.0, "word_dropout": 0.0, "batch_size": 32}
@@ -23,7 +23,7 @@ def show(model: segbot.Segmenter, text: str) -> None:
 
 
 def main() -> None:
-    set_up_process()
+    speed_up()
     print("1. The bundled model cuts English into discourse units:")
     show(segbot.load(), "Although the train was late, we decided to wait because the road had flooded.")
 

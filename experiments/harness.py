@@ -13,12 +13,12 @@ from typing import NamedTuple, TypedDict, TypeVar
 
 import jax
 
-from rnncore_jax.cli.process import set_up_process
 from rnncore_jax.errors import InputError
 from rnncore_jax.model.ensemble import AnyModel
 from rnncore_jax.model.statistics import Scores
 from rnncore_jax.model.storage import write_bytes
-from rnncore_jax.nn.recurrence import Layout
+from rnncore_jax.nn.layouts import Layout
+from rnncore_jax.process import speed_up
 from rnncore_jax.text.display import table
 
 Result = TypeVar("Result", bound=Mapping[str, object])  # What a row's JSON file holds.
@@ -133,7 +133,7 @@ def run(
     if ":/" in args.out.as_posix()[2:]:
         parser.error("--out must be a local folder")
     if argv is None:
-        set_up_process()
+        speed_up()
     args.out.mkdir(parents=True, exist_ok=True)
     files = {row: args.out / f"{row}.json" for row in rows}
     for row in args.only or rows:

@@ -1,23 +1,8 @@
 """SegBot: split text into discourse units or topics."""
 
-from rnncore_jax.errors import InputError
-from rnncore_jax.plots import plot_sweep, plot_training
-from segbot_jax.config import Config
-from segbot_jax.decoding import decode
-from segbot_jax.distillation import distil
-from segbot_jax.documents import Document
-from segbot_jax.formats import read
-from segbot_jax.layout import Batch
-from segbot_jax.metrics import score
-from segbot_jax.model import init, log_probabilities, loss
-from segbot_jax.pointer import Pointer
-from segbot_jax.segmenter import Segmenter, load
-from segbot_jax.segments import Segment
-from segbot_jax.torch_weights import import_torch, state_dict
-from segbot_jax.training import fit, new, prepare
-from segbot_jax.validation import compare, cross_validate
+from typing import TYPE_CHECKING
 
-stack = Segmenter.stack
+from rnncore_jax.exports import on_first_use
 
 __all__ = [
     "Batch",
@@ -43,6 +28,16 @@ __all__ = [
     "prepare",
     "read",
     "score",
+    "speed_up",
     "stack",
     "state_dict",
 ]
+
+if TYPE_CHECKING:
+    from segbot_jax.api import *
+else:
+    __getattr__ = on_first_use(__name__, __all__)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -8,7 +8,6 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from rnncore_jax.errors import InputError
 from rnncore_jax.runtime import compiled
 from rnncore_jax.text.shapes import round_up
 from segbot_jax.candidates import Candidates
@@ -17,7 +16,6 @@ from segbot_jax.decoding import Decoder, States
 from segbot_jax.model import Params
 from segbot_jax.windows import Cut, batches
 
-MOST = 1024  # Segmentations that may be asked for.
 _LEAST_HISTORIES = 64
 # A history that has reached some unit. Its last segment opened at `start`, on the history numbered `parent` there.
 _HISTORY = np.dtype(
@@ -29,12 +27,6 @@ _read = compiled(Decoder.of)
 class Path(NamedTuple):
     cuts: list[Cut]
     log_probability: float
-
-
-def checked_count(count: int) -> int:
-    if isinstance(count, bool) or not isinstance(count, int | np.integer) or not 1 <= count <= MOST:
-        raise InputError(f"n_best gives 1 to {MOST:,} segmentations, not {count!r:.80}")
-    return int(count)
 
 
 def find_best(members: Params, corpus: Corpus, count: int) -> list[Path]:

@@ -9,10 +9,9 @@ from collections.abc import Sequence
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
+from segbot_jax.config import COHESION_SCALES
 from segbot_jax.topics import Bags, neighbour_features, unit_length
 
-SCALES = (2, 4, 8, 16, 32, 64)  # Sentences on each side of a gap.
-WIDTH = 2 * len(SCALES) + 5  # Beside the neighbours' cosines.
 _HALF_WEIGHT = 20  # Words of a sentence that counts half as much as a very long one.
 _PART = 256  # Most sentences that share their surroundings.
 
@@ -29,7 +28,7 @@ def cohesion_features(
     words = np.array([len(text.split()) for text in texts], np.float32)
 
     def part(own: Int[np.ndarray, "part"]) -> np.ndarray:
-        margin = max(*SCALES, reach)
+        margin = max(*COHESION_SCALES, reach)
         around = slice(max(own[0] - margin, 0), own[-1] + 1 + margin)
         neighbours = neighbour_features(vectors, rows[around], bags, sentences[around], reach)
         stretches = _in_context(vectors[rows[around]].astype(np.float32), bags[sentences[around]] > 0, words[around])
@@ -62,8 +61,8 @@ def stretch_cosines(vectors: Float[np.ndarray, "n width"]) -> Float[np.ndarray, 
         (top, bottom), (left, right) = first, second
         return sums[bottom, right] - sums[top, right] - sums[bottom, left] + sums[top, left]
 
-    gap = np.arange(1, count + 1)[:, None]
-    before, after = (np.maximum(gap - np.array(SCALES), 0), gap), (gap, np.minimum(gap + np.array(SCALES), count))
+    gap, scale = np.arange(1, count + 1)[:, None], np.array(COHESION_SCALES)
+    before, after = (np.maximum(gap - scale, 0), gap), (gap, np.minimum(gap + scale, count))
     return dot(before, after) / np.sqrt(np.maximum(dot(before, before) * dot(after, after), 1e-6))
 
 

@@ -5,14 +5,17 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import ClassVar, Literal, Self
 
-from rnncore_jax.data.featurizer import Origin
+from rnncore_jax.data.origin import Origin
 from rnncore_jax.errors import InputError
 from rnncore_jax.model.config import Settings, inherited
 from rnncore_jax.model.fields import setting
-from segbot_jax.cohesion import WIDTH as COHESION_WIDTH
-from segbot_jax.pointer import Pointer
+from segbot_jax.own_pointer import Pointer
 
 Level = Literal["edu", "topic"]
+PointerName = Literal["tanh", "selu", "hazard"]
+TOPICS = "topics"  # The name of the ready model of topics.
+COHESION_SCALES = (2, 4, 8, 16, 32, 64)  # Sentences on each side of a gap.
+COHESION_WIDTH = 2 * len(COHESION_SCALES) + 5  # Beside the neighbours' cosines.
 
 _AS_PUBLISHED = {"layers": 1, "hashes": 0, "neighbours": 0, "average": 0.0, "window": 4096}
 PRESETS: dict[str, dict[str, object]] = {
@@ -29,7 +32,7 @@ class Config(Settings):
     layers: int = inherited("layers", 2)
     level: Level = setting("edu", "model", "cut words or sentences")
     decoder: Literal["narrow", "wide"] = setting("narrow", "model", "H from zero, or 2H from the encoder")
-    pointer: Literal["tanh", "selu", "hazard"] | Pointer = setting("hazard", "model", "how ends are scored")
+    pointer: PointerName | Pointer = setting("hazard", "model", "how ends are scored")
     normalize_inputs: bool = setting(False, "model", "standardise the encoder's input")
     window: int = setting(128, "model", "units read at once", 8, 2**16 + 1)
     neighbours: int = setting(8, "input", "topics: cosines on each side; 0 for raw vectors", 0, 257)

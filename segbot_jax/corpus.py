@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Int
 
-from rnncore_jax.data.featurizer import Featurizer, given_vectors
+from rnncore_jax.data.featurizer import Featurizer
+from rnncore_jax.data.own_vectors import given_vectors
 from rnncore_jax.data.table import Rows, Table
 from rnncore_jax.errors import InputError
 from rnncore_jax.text.shapes import split_like

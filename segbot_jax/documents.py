@@ -10,7 +10,7 @@ from typing import Self
 import numpy as np
 from jaxtyping import Bool, Float
 
-from rnncore_jax.data.featurizer import as_matrix
+from rnncore_jax.data.own_vectors import as_matrix
 from rnncore_jax.errors import InputError
 from rnncore_jax.text.sentences import sentence_starts, split_sentences
 from rnncore_jax.text.structure import Unit, structure_of_parts

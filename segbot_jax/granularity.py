@@ -1,11 +1,14 @@
 """How finely to cut: what the user asks for, checked."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from numbers import Integral, Real
-from typing import TypedDict
+from typing import TypedDict, cast
 
 from rnncore_jax.errors import InputError
-from segbot_jax.limits import UNLIMITED, checked_limits
+
+UNLIMITED = 2**30
+_MOST_ALTERNATIVES = 1024
 
 
 class Keywords(TypedDict, total=False):
@@ -17,6 +20,10 @@ class Keywords(TypedDict, total=False):
     max_units: int | None
     max_words: int | None
     max_characters: int | None
+
+
+def keywords_among(options: Mapping[str, object]) -> Keywords:
+    return cast(Keywords, {name: value for name, value in options.items() if name in Keywords.__annotations__})
 
 
 @dataclass(frozen=True)
@@ -54,3 +61,16 @@ class Granularity:
     @property
     def has_limits(self) -> bool:
         return self.unit_limits != (1, UNLIMITED) or self.limits_text
+
+
+def checked_limits(min_units: int, max_units: int | None) -> tuple[int, int]:
+    most = UNLIMITED if max_units is None else max_units
+    if not isinstance(min_units, int) or not isinstance(most, int) or not 1 <= min_units <= most:
+        raise InputError(f"min_units must be a whole number from 1 to max_units, not {min_units} with {max_units}")
+    return min(min_units, UNLIMITED), min(most, UNLIMITED)
+
+
+def checked_count(count: int) -> int:
+    if isinstance(count, bool) or not isinstance(count, Integral) or not 1 <= count <= _MOST_ALTERNATIVES:
+        raise InputError(f"n_best gives 1 to {_MOST_ALTERNATIVES:,} segmentations, not {count!r:.80}")
+    return int(count)

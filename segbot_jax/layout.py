@@ -10,9 +10,10 @@ from rnncore_jax.errors import InputError
 from rnncore_jax.nn.arrays import AnyArray, check_mask, is_traced
 from rnncore_jax.nn.embedding import Lookup, Tokens
 from rnncore_jax.nn.gru import GRU
+from rnncore_jax.nn.layouts import Scan
 from rnncore_jax.nn.lines import Lines
 from rnncore_jax.nn.masking import IMPOSSIBLE, standardize
-from rnncore_jax.nn.recurrence import Scan, recur
+from rnncore_jax.nn.recurrence import recur
 from rnncore_jax.nn.shards import ONE_SHARD
 from segbot_jax.candidates import Candidates
 

@@ -1,4 +1,4 @@
-"""Bounds on the length of a segment, and how a model with `greedy_limits` keeps within them."""
+"""How a model with `greedy_limits` keeps within bounds on the length of a segment."""
 
 from itertools import pairwise
 from typing import NamedTuple
@@ -6,11 +6,8 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Int
 
-from rnncore_jax.errors import InputError
 from rnncore_jax.nn.arrays import AnyArray
 from segbot_jax.candidates import Candidates
-
-UNLIMITED = 2**30
 
 
 class Limits(NamedTuple):
@@ -20,13 +17,6 @@ class Limits(NamedTuple):
     most: Int[AnyArray, ""]
     carried: Int[AnyArray, "batch"]  # Units of the first segment that lie before the window.
     beyond: Int[AnyArray, "batch"]  # Units after the window.
-
-
-def checked_limits(min_units: int, max_units: int | None) -> tuple[int, int]:
-    most = UNLIMITED if max_units is None else max_units
-    if not isinstance(min_units, int) or not isinstance(most, int) or not 1 <= min_units <= most:
-        raise InputError(f"min_units must be a whole number from 1 to max_units, not {min_units} with {max_units}")
-    return min(min_units, UNLIMITED), min(most, UNLIMITED)
 
 
 def divisible(units: AnyArray | int, least: AnyArray | int, most: AnyArray | int) -> AnyArray | bool:

@@ -11,6 +11,7 @@ from jaxtyping import Array, Float
 
 from rnncore_jax.model.functions import check_ids, model_function
 from rnncore_jax.model.params import ModelParams, init_embedding, one_member
+from rnncore_jax.model.probes import draw_weights
 from rnncore_jax.nn.arrays import AnyArray, Key, Rate, Tree
 from rnncore_jax.nn.bigru import Layers, bigru, init_bigru, summary
 from rnncore_jax.nn.dropout import Dropout
@@ -21,7 +22,8 @@ from rnncore_jax.nn.noise import initial
 from segbot_jax.candidates import Candidates
 from segbot_jax.config import Config
 from segbot_jax.layout import Batch
-from segbot_jax.pointer import POINTERS, Pointer, hazard_logits, init_v
+from segbot_jax.own_pointer import Pointer
+from segbot_jax.pointer import POINTERS, hazard_logits, init_v
 
 States = Sequence[Float[Array, "batch width"] | None]  # One per decoder layer. None is zero.
 
@@ -53,7 +55,7 @@ def init(key: Key, config: Config) -> Params:
         w1=initial(key, "w1", (2 * hidden, width), fan=2 * hidden),
         w2=initial(key, "w2", (width, width), fan=width),
         v=None if own else init_v(key, width),
-        pointer=own.draw(key, width) if own else None,
+        pointer=draw_weights(own, key, width) if own else None,
         config=config.with_featurizer(None),
     )
 

@@ -1,44 +1,14 @@
-"""Pointers: how a unit is scored as the end of a segment."""
-
-from collections.abc import Callable
-from dataclasses import dataclass
+"""The built-in pointers: how a unit is scored as the end of a segment."""
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from rnncore_jax.errors import InputError
-from rnncore_jax.model.parts import Part, fixed_values
-from rnncore_jax.nn.arrays import Key, Tree
+from rnncore_jax.nn.arrays import AnyArray, Key
 from rnncore_jax.nn.noise import initial
+from segbot_jax.own_pointer import Pointer
 
 Vectors = Float[Array, "*pairs width"]
-
-
-@dataclass(frozen=True)
-class Pointer(Part):
-    """`init(key, width)` draws its weights, and `score(weights, keys, queries)` gives a number for each pair.
-
-    A key is a unit's W1 h and a query a segment's W2 d. Both have shape [..., width], and the scores have shape [...].
-    A softmax over the candidates follows. With `hazard`, a score is first read as the log odds of ending there.
-    """
-
-    score: Callable[[Tree, Array, Array], Array]
-    hazard: bool = False
-
-    @property
-    def function(self) -> Callable[..., object]:
-        return self.score
-
-    def __call__(self, weights: Tree, keys: Array, queries: Array) -> Array:
-        u = self.score(weights, keys, queries)
-        if jnp.shape(u) != keys.shape[:-1]:
-            raise InputError(f"a Pointer's score must give {keys.shape[:-1]} for keys {keys.shape}, not {jnp.shape(u)}")
-        return u.astype(jnp.float32)
-
-    def probe(self, weights: Tree, width: int) -> Array:
-        u = self(weights, fixed_values(8, width, phase=2), fixed_values(8, width, phase=3))
-        return hazard_logits(u[None], jnp.ones((1, 8), bool)) if self.hazard else u
 
 
 def init_v(key: Key, width: int) -> Float[Array, "width"]:
@@ -61,7 +31,7 @@ def _selu(x: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
 
 
 def hazard_logits(
-    u: Float[Array, "segments units"], candidates: Bool[Array, "segments units"]
+    u: Float[Array, "segments units"], candidates: Bool[AnyArray, "segments units"]
 ) -> Float[Array, "segments units"]:
     """log p(end at j), where u_j - 2 is the log odds of ending at j given no earlier end. The last unit ends the rest.
 

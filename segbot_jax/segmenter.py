@@ -12,25 +12,25 @@ from rnncore_jax.model.ensemble import Model
 from rnncore_jax.model.folder import Contents
 from rnncore_jax.model.locations import Folder
 from rnncore_jax.model.statistics import Outcome
-from rnncore_jax.nn.recurrence import Layout
+from rnncore_jax.nn.layouts import Layout
 from rnncore_jax.text.streams import in_groups
 from rnncore_jax.text.transcripts import Transcript
 from segbot_jax import metrics, plots
 from segbot_jax.batching import epochs
-from segbot_jax.beam import checked_count, find_best
+from segbot_jax.beam import find_best
 from segbot_jax.choosing import likeliest, within_limits
 from segbot_jax.config import Config
 from segbot_jax.corpus import Corpus, encode_corpus
 from segbot_jax.documents import Document, checked_documents
 from segbot_jax.evidence import with_headings
-from segbot_jax.granularity import Granularity, Keywords
+from segbot_jax.granularity import Granularity, Keywords, checked_count
 from segbot_jax.layout import Batch
 from segbot_jax.least_error import least_error
 from segbot_jax.lengths import earliest_starts, fitted
 from segbot_jax.limits import joined
 from segbot_jax.metrics import Segmentation
 from segbot_jax.model import Params, init
-from segbot_jax.pointer import Pointer
+from segbot_jax.own_pointer import Pointer
 from segbot_jax.raw_text import parse
 from segbot_jax.ready import BUNDLED, names_ready_topics, read_ready_topics
 from segbot_jax.segments import Parsed, Segment, Text

@@ -18,8 +18,9 @@ from rnncore_jax.text.shapes import Sizes, fixed_batches, split_like
 from segbot_jax.batching import Example, collate_units
 from segbot_jax.corpus import Corpus
 from segbot_jax.decoding import Decoded, decode_together
+from segbot_jax.granularity import UNLIMITED
 from segbot_jax.layout import Batch
-from segbot_jax.limits import UNLIMITED, Limits
+from segbot_jax.limits import Limits
 from segbot_jax.marginals import marginals_together
 from segbot_jax.model import Params
 

@@ -34,7 +34,7 @@ def _check_shapes():
     pure += [f"segbot_jax.{name}" for name in ("model", "pointer", "decoding", "limits", "marginals")]
     pure += [f"amrnn_jax.{name}" for name in ("model", "attention", "summary", "matching", "passages")]
     checked = functools.cache(jaxtyped(typechecker=beartype))
-    for name in pure:
+    for name in ("segbot_jax.api", "amrnn_jax.api", *pure):  # The public names stay as users get them.
         importlib.import_module(name)
     for name in pure:
         for key, value in list(vars(sys.modules[name]).items()):

@@ -3,6 +3,7 @@
 import dataclasses
 import io
 import json
+import subprocess
 import sys
 
 import numpy as np
@@ -162,6 +163,34 @@ def test_bad_input_exits_2_with_one_line(run, tmp_path, command, message):
     (line,) = run(command, status=2).splitlines()
     assert message in line
     assert not (tmp_path / "o").exists()
+
+
+@pytest.mark.parametrize(
+    ("command", "status", "printed"),
+    [
+        ("segbot --help", 0, "usage: segbot"),
+        ("segbot train --help", 0, "--pointer {tanh,selu,hazard}"),
+        ("amrnn train --help", 0, "--hops N"),
+        ("amrnn --version", 0, "amrnn 0."),
+        ("segbot train --train a --out o --epochz 3", 2, "unrecognized arguments"),
+        ("segbot train --train a --out o --epochs 0", 2, "epochs must be at least 1"),
+        ("segbot train --train a --out o --init-from m --clip 1 2 --l2 1 2 3", 2, "2 values for 3 members"),
+        ("segbot train --train a --out o --fine-tune", 2, "fine_tune needs vectors or an encoder"),
+        ("segbot train --train a --out o --distributed 2", 2, "rank from 0"),
+        ("segbot cross-validate --train a --folds 1", 2, "folds must be at least 2"),
+        ("segbot segment --format jsonl --n-best 0", 2, "n_best gives 1 to"),
+        ("segbot segment --min-units 3 --max-units 2", 2, "min_units must be"),
+        ("segbot evaluate a --threshold 2", 2, "threshold must be"),
+        ("amrnn train --train a --out o --sweep grid", 2, "a sweep needs several values"),
+        ("amrnn answer --story a", 2, "all of --story, --question and --choices"),
+    ],
+)
+def test_help_and_bad_flags_do_without_jax(command, status, printed):
+    program, *arguments = command.split()
+    script = f"import sys; sys.modules['jax'] = None; from {program}_jax.cli import main; sys.exit(main())"
+    ended = subprocess.run([sys.executable, "-c", script, *arguments], capture_output=True, text=True)
+    assert ended.returncode == status, ended.stderr
+    assert printed in ended.stdout + ended.stderr
 
 
 @pytest.mark.parametrize("program", ["segbot", "amrnn"])

@@ -21,7 +21,7 @@ from experiments.bridge import twin_config
 from experiments.harness import Options, environment
 from rnncore_jax.nn import joint, recurrence
 from rnncore_jax.nn.kernels.check import Variant, difference
-from rnncore_jax.nn.recurrence import Layout, Scan
+from rnncore_jax.nn.layouts import Layout, Scan
 from rnncore_jax.nn.walk import Loop
 
 VARIANTS = {

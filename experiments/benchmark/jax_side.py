@@ -15,12 +15,11 @@ from experiments.benchmark.worker import Makers, Work, seconds, serve
 from experiments.bridge import twin_arrays, twin_config
 from experiments.harness import environment
 from rnncore_jax import runtime
-from rnncore_jax.allocator import keep_freed_memory
-from rnncore_jax.cli.process import compile_small_loops
 from rnncore_jax.model.storage import write_arrays
 from rnncore_jax.model.torch_format import export_gru
 from rnncore_jax.nn.bigru import Layers, bigru, init_bigru
-from rnncore_jax.nn.recurrence import Scan
+from rnncore_jax.nn.layouts import Scan
+from rnncore_jax.process import speed_up
 from rnncore_jax.train.step import Recipe, init_state
 from rnncore_jax.train.stepper import Stepper
 
@@ -97,8 +96,7 @@ def _bigru(row: Row, path: Path, sweep: bool) -> tuple[Makers, dict[str, float]]
 
 
 def set_up_jax() -> None:
-    keep_freed_memory()
-    compile_small_loops()
+    speed_up(cache=False)
     jax.config.update("jax_enable_compilation_cache", False)
     jax.config.update("jax_default_matmul_precision", "highest")  # True float32 on accelerators, as on the other side.
 

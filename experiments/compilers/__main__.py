@@ -13,7 +13,7 @@ from experiments.compilers import counts, targets
 from experiments.compilers.programs import ModelName, Program, trace
 from experiments.compilers.targets import Target
 from rnncore_jax.errors import InputError
-from rnncore_jax.nn.recurrence import Layout
+from rnncore_jax.nn.layouts import Layout
 from rnncore_jax.text.display import table
 
 MOST_LAUNCHES = 300  # With the kernel.

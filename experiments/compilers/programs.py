@@ -14,7 +14,7 @@ from experiments import stand_ins
 from experiments.benchmark.cases import amrnn_case, segbot_case
 from experiments.harness import Options
 from rnncore_jax.nn.arrays import Tree
-from rnncore_jax.nn.recurrence import Layout
+from rnncore_jax.nn.layouts import Layout
 from rnncore_jax.nn.shards import Sharded
 from rnncore_jax.train.devices import make_mesh, sharded_step, traced_for
 from rnncore_jax.train.step import Recipe, init_state

@@ -10,8 +10,6 @@ import warnings
 from contextlib import suppress
 from typing import NoReturn
 
-import jax
-
 from rnncore_jax.errors import InputError
 from rnncore_jax.text.display import one_line
 
@@ -21,7 +19,7 @@ _SHOW_CURSOR = "\x1b[?25h"
 
 def cause_of(error: Exception) -> str | None:
     """One line for an error that the user can mend. None for a fault of ours, whose traceback is wanted."""
-    is_exhaustion = isinstance(error, jax.errors.JaxRuntimeError) and "RESOURCE_EXHAUSTED" in str(error)
+    is_exhaustion = isinstance(error, RuntimeError) and "RESOURCE_EXHAUSTED" in str(error)
     if isinstance(error, MemoryError) or is_exhaustion:
         return one_line(f"out of memory; use a smaller model, batch or input ({error!s:.200})").removesuffix(" ()")
     if isinstance(error, OSError) and error.filename:

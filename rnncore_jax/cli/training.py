@@ -3,52 +3,22 @@
 import dataclasses
 from collections.abc import Sequence
 from functools import partial
-from pathlib import Path
 
 import jax
 
-from rnncore_jax.cli.flags import Arguments, Parser, add_input_format, add_settings
+from rnncore_jax.cli.flags import Arguments
 from rnncore_jax.cli.package import Package
-from rnncore_jax.cli.program import Program
+from rnncore_jax.cli.program import Action
 from rnncore_jax.cli.terminal import print_scores
 from rnncore_jax.errors import InputError
 from rnncore_jax.text.files import read_lines
 from rnncore_jax.text.records import parse_json
 from rnncore_jax.train.hosts import is_first_host, together
-from rnncore_jax.train.sweeps import SWEEPS
 
 
-def add_training_commands(program: Program, package: Package) -> None:
-    train = program.command("train", "train a model, or resume its run", partial(_train, package))
-    train.usage = "%(prog)s --train PATH... [--dev PATH...] --out DIR [options]"
-    train.add_argument("--train", nargs="+", required=True, metavar="PATH", help="files or folders")
-    _add_run_flags(train, package)
-
-    folds = program.command("cross-validate", "train all folds in one run", partial(_cross_validate, package))
-    folds.usage = "%(prog)s --train PATH... [--folds N] [options]"
-    folds.add_argument("--train", nargs="+", required=True, metavar="PATH", help="files or folders")
-    folds.add_argument("--folds", type=int, default=5, metavar="N", help="each gets --members members (%(default)s)")
-    folds.add_argument("--json", action="store_true", help="print one JSON object of fractions")
-    _add_run_flags(folds, package, needs_out=False)
-
-    distil = program.command("distil", "train a model on a teacher's labels", partial(_distil, package))
-    distil.usage = "%(prog)s --teacher DIR --unlabelled PATH... [--dev PATH...] --out DIR [options]"
-    distil.add_argument("--teacher", required=True, metavar="DIR", help="folder or hf://USER/NAME")
-    distil.add_argument("--unlabelled", nargs="+", required=True, metavar="PATH", help="for the teacher to label")
-    distil.add_argument("--train", nargs="+", metavar="PATH", help="more examples, which keep their own labels")
-    _add_run_flags(distil, package)
-
-
-def _add_run_flags(parser: Parser, package: Package, needs_out: bool = True) -> None:
-    parser.add_argument("--dev", nargs="+", metavar="PATH", help="picks the best epoch, and stops early")
-    parser.add_argument("--out", required=needs_out, metavar="DIR", help="for the model and its checkpoints")
-    parser.add_argument("--preset", choices=package.presets, default="default", help="flags override it")
-    parser.add_argument("--init-from", metavar="DIR", help="start from this model")
-    parser.add_argument("--sweep", choices=SWEEPS, help="combine the flags' values, or draw between two")
-    parser.add_argument("--example-weights", type=Path, metavar="FILE", help="JSON: [examples] or [members][examples]")
-    parser.add_argument("--distributed", nargs="*", metavar="X", help="many hosts: HOST:PORT COUNT RANK, or detect")
-    add_input_format(parser, package.formats)
-    add_settings(parser, package.model.config_type)
+def training_actions(package: Package) -> dict[str, Action]:
+    actions = {"train": _train, "cross-validate": _cross_validate, "distil": _distil}
+    return {command: partial(action, package) for command, action in actions.items()}
 
 
 def _train(package: Package, args: Arguments) -> None:
@@ -86,8 +56,6 @@ def _start(package: Package, args: Arguments) -> tuple[Sequence[object] | None, 
 
 
 def _join_hosts(words: Sequence[str]) -> None:
-    if words and not (len(words) == 3 and all(map(str.isdecimal, words[1:])) and int(words[2]) < int(words[1])):
-        raise InputError("--distributed takes HOST:PORT, the number of hosts and this host's rank from 0, or nothing")
     jax.config.update("jax_enable_preemption_service", False)  # It would swallow SIGTERM until the loop takes over.
     try:
         if words:

@@ -3,34 +3,19 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import Self
 
 import numpy as np
 from jaxtyping import Float
 
+from rnncore_jax.data.origin import Origin
 from rnncore_jax.data.streamed import word_vectors
 from rnncore_jax.data.table import Chunks, Rows, Table
-from rnncore_jax.errors import InputError
 from rnncore_jax.text.encoder import Encoder
 from rnncore_jax.text.shapes import split_like
 from rnncore_jax.text.tokens import normalize
 from rnncore_jax.text.vectors import WordVectors, read_vectors
 from rnncore_jax.text.vocabulary import Vocabulary
-
-
-class Origin(NamedTuple):
-    """Where pretrained vectors come from. The last three are for `Encoder.load`."""
-
-    vectors: str | None
-    encoder: str | None
-    layers: int
-    pooled: bool = False
-    prefix: str | None = None
-
-    def load(self) -> WordVectors | Encoder | None:
-        if self.vectors:
-            return read_vectors(Path(self.vectors))
-        return Encoder.load(self.encoder, self.layers, self.pooled, self.prefix) if self.encoder else None
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,6 +24,14 @@ class Featurizer:
 
     vocabulary: Vocabulary
     source: WordVectors | Encoder | None = None
+
+    @classmethod
+    def load(cls, vocabulary: Vocabulary, origin: Origin) -> Self:
+        if origin.vectors:
+            return cls(vocabulary, read_vectors(Path(origin.vectors)))
+        if origin.encoder:
+            return cls(vocabulary, Encoder.load(origin.encoder, origin.layers, origin.pooled, origin.prefix))
+        return cls(vocabulary)
 
     @property
     def width(self) -> int:
@@ -73,28 +66,3 @@ class Featurizer:
             vectors = np.zeros((len(words), 0), np.float32) if self.source is None else self.source.lookup(words)
             return Table(ids, vectors), split_like(flat, sequences)
         return table, split_like(np.arange(len(flat), dtype=np.int32), sequences)
-
-
-def as_matrix(owner: str, vectors: object) -> Float[np.ndarray, "rows width"]:
-    """The user's vectors as float32, if they are one or more rows of finite numbers."""
-    try:
-        matrix = np.asarray(vectors, np.float32)
-    except (TypeError, ValueError) as error:
-        raise InputError(f"{owner}: the vectors must be a matrix of numbers ({error})") from error
-    if matrix.ndim != 2 or not matrix.size:
-        raise InputError(f"{owner}: the vectors must be a matrix with a row per unit, not of shape {matrix.shape}")
-    if not np.isfinite(matrix).all():
-        raise InputError(f"{owner}: the vectors hold a value that is not finite")
-    return matrix
-
-
-def given_vectors(owner: str, vectors: object, rows: int, width: int) -> Float[np.ndarray, "rows width"] | None:
-    """An example's own vectors, if they are what the model takes. `width` is 0 for a model that takes none."""
-    if (vectors is None) == bool(width):
-        raise InputError(f"{owner}: the model {'needs' if width else 'was not trained on'} vectors of your own")
-    if vectors is None:
-        return None
-    matrix = as_matrix(owner, vectors)
-    if matrix.shape != (rows, width):
-        raise InputError(f"{owner}: expected vectors of shape {(rows, width)}, not {matrix.shape}")
-    return matrix

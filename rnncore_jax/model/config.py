@@ -7,14 +7,17 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import PurePath
-from typing import ClassVar, Literal, Self
+from typing import TYPE_CHECKING, ClassVar, Literal, Self, cast
 
-from rnncore_jax.data.featurizer import Featurizer, Origin
+from rnncore_jax.data.origin import Origin
 from rnncore_jax.errors import InputError
 from rnncore_jax.model.fields import PerMember, Value, WholePerMember, checked, is_per_member, setting
 from rnncore_jax.model.parts import Part
-from rnncore_jax.nn.recurrence import Layout, Scan
+from rnncore_jax.nn.layouts import Layout, Scan
 from rnncore_jax.text.tokens import NEWEST_RULES
+
+if TYPE_CHECKING:  # `--help` reads this module, and must not wait for JAX.
+    from rnncore_jax.data.featurizer import Featurizer
 
 ARCHITECTURE = ("model", "input", "data")  # The groups of settings that a trained model cannot change.
 _FILES = ("vectors", "encoder")
@@ -75,7 +78,7 @@ class Settings:
     presets: ClassVar[Mapping[str, Mapping[str, object]]]
     first_default: ClassVar[str] = "default"  # The preset that has the defaults of version 0.1.
     read_by_init: ClassVar[tuple[str, ...]] = ()  # The settings that may be swept, and that shape the first weights.
-    featurizer: ClassVar[Featurizer | None] = None  # Set on one config by `with_featurizer`. It is not a setting.
+    featurizer = cast("Featurizer | None", None)  # Set on one config by `with_featurizer`. It is not a setting.
 
     def __post_init__(self) -> None:
         for field in dataclasses.fields(self):
@@ -115,7 +118,7 @@ class Settings:
         changed = dataclasses.replace(self, **changes)  # type: ignore[arg-type]
         return changed.with_featurizer(self.featurizer if changed.origin == self.origin else None)
 
-    def with_featurizer(self, featurizer: Featurizer | None) -> Self:
+    def with_featurizer(self, featurizer: "Featurizer | None") -> Self:
         """A copy that knows which words its `vocabulary_size` counts, so that `prepare` numbers them alike."""
         attached = copy.copy(self)
         object.__setattr__(attached, "featurizer", featurizer)

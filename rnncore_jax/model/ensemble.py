@@ -23,7 +23,7 @@ from rnncore_jax.model.stacking import stack_weights
 from rnncore_jax.model.statistics import Scores
 from rnncore_jax.model.storage import visible_files
 from rnncore_jax.model.weights import starting_weights, with_encoder
-from rnncore_jax.nn.recurrence import Layout
+from rnncore_jax.nn.layouts import Layout
 from rnncore_jax.nn.trees import from_named, named, select
 from rnncore_jax.runtime import check_not_forked
 

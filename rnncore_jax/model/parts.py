@@ -1,18 +1,24 @@
-"""Parts of a model that the user writes. A folder holds no code, so it records what they compute instead."""
+"""Parts of a model that the user writes. A folder holds no code, so it records what they compute instead.
+
+A config may hold a part, and `--help` reads the configs. So the parts' classes import JAX only where they use it.
+"""
+
+from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NotRequired, TypedDict, cast
+from typing import TYPE_CHECKING, NotRequired, TypedDict, cast
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
 
 from rnncore_jax.errors import InputError
-from rnncore_jax.nn.arrays import Key, Tree
+
+if TYPE_CHECKING:
+    from jaxtyping import Array
+
+    from rnncore_jax.nn.arrays import Key, Tree
 
 
 class Signature(TypedDict):
@@ -40,18 +46,12 @@ class Part(ABC):
     def probe(self, weights: Tree, width: int) -> Array:
         """Its output on fixed inputs."""
 
-    def draw(self, key: Key, width: int) -> Tree:
-        weights = jax.tree.map(jnp.asarray, self.init(key, width))
-        if not all(jnp.issubdtype(leaf.dtype, jnp.floating) for leaf in jax.tree.leaves(weights)):
-            raise InputError(f"a {type(self).__name__}'s init must return float arrays, since all are trained")
-        return jax.tree.map(lambda leaf: leaf.astype(jnp.float32), weights)
-
     def signature(self, width: int) -> Signature:
         """Kept, because every save of a run writes it."""
+        from rnncore_jax.model.probes import part_signature
+
         if width not in self._signatures:
-            shapes = jax.eval_shape(lambda: self.draw(jax.random.key(0), width))
-            weights = jax.tree.map(lambda leaf: fixed_values(*leaf.shape) / 4, shapes)
-            self._signatures[width] = signature(name_of(self.function), lambda: self.probe(weights, width))
+            self._signatures[width] = part_signature(self, width)
         return self._signatures[width]
 
     @cached_property
@@ -59,20 +59,9 @@ class Part(ABC):
         return {}
 
 
-def fixed_values(*shape: int, phase: float = 1.0) -> Float[Array, "..."]:
-    """Irregular numbers that, unlike random ones, no version of JAX changes."""
-    return jnp.asarray(np.sin(phase + np.arange(np.prod(shape)) ** 1.5).reshape(shape), jnp.float32)
-
-
 def name_of(function: object) -> str:
     """Looking through `functools.partial`."""
     return getattr(getattr(function, "func", function), "__name__", type(function).__name__)
-
-
-def signature(name: str, probe: Callable[[], Array]) -> Signature:
-    with jax.default_matmul_precision("highest"):
-        values = np.asarray(jax.jit(probe)(), np.float32)
-    return Signature(own=name, probe=np.nan_to_num(values).ravel().tolist())
 
 
 def as_signature(value: object) -> Signature | None:

@@ -7,8 +7,9 @@ from rnncore_jax.nn.arrays import AnyArray, Key, Rate
 from rnncore_jax.nn.dropout import NO_DROPOUT, Dropout
 from rnncore_jax.nn.embedding import Lookup
 from rnncore_jax.nn.gru import GRU, init_gru
+from rnncore_jax.nn.layouts import Scan
 from rnncore_jax.nn.lines import Lines
-from rnncore_jax.nn.recurrence import Scan, recur
+from rnncore_jax.nn.recurrence import recur
 
 Layers = tuple[tuple[GRU, ...], ...]  # From the bottom up: each layer's forward GRU, then any backward one.
 

@@ -3,7 +3,8 @@
 from collections.abc import Callable
 from typing import TypeVar
 
-from jax.experimental.scheduling_groups import xla_metadata_call
+import jax
+from jax.experimental.xla_metadata import set_xla_metadata
 
 Result = TypeVar("Result")
 
@@ -14,4 +15,14 @@ def kept_apart(function: Callable[..., Result]) -> Callable[..., Result]:
     Nothing in it is fused into what comes after. That would compute it again for each element that it is spread over.
     And its few operations run in a row, without the overhead of XLA's scheduler.
     """
-    return xla_metadata_call(function, inlineable="false")
+
+    @jax.jit
+    def call(*arguments: object) -> Result:
+        with set_xla_metadata(inlineable="true"):  # Calls within it are merged as usual.
+            return function(*arguments)
+
+    def marked_call(*arguments: object) -> Result:
+        with set_xla_metadata(inlineable="false"):
+            return call(*arguments)
+
+    return marked_call

@@ -14,8 +14,9 @@ from rnncore_jax.nn.arrays import AnyArray, Key, Rate, as_array, is_traced
 from rnncore_jax.nn.bigru import Layers
 from rnncore_jax.nn.dropout import Dropout
 from rnncore_jax.nn.gru import GRU
+from rnncore_jax.nn.layouts import Layout, Scan
 from rnncore_jax.nn.noise import initial
-from rnncore_jax.nn.recurrence import Layout, Scan, recur
+from rnncore_jax.nn.recurrence import recur
 
 Lengths = AnyArray | Sequence[int]
 State = TypeVar("State")

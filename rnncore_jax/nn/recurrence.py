@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Literal, NamedTuple
 
 import jax.numpy as jnp
 from jax import lax
@@ -13,24 +12,10 @@ from rnncore_jax.nn.arrays import AnyArray
 from rnncore_jax.nn.embedding import Lookup
 from rnncore_jax.nn.gru import GRU, REVERSED
 from rnncore_jax.nn.kernels.check import Variant, check_on_first_use
+from rnncore_jax.nn.layouts import Scan
 from rnncore_jax.nn.walk import Loop
 
-Layout = Literal["auto", "split", "fused", "kernel", "plain"]
 _GapStates = Sequence[Float[Array, "batch time hidden"] | None]
-
-
-class Scan(NamedTuple):
-    """How to run a recurrence. Every choice gives the same numbers up to rounding.
-
-    `split` suits a CPU: a scan per direction, which keeps its gates and so does the least arithmetic.
-    `fused` suits an accelerator, where launches dominate: one product a step for all gates and both directions.
-    `auto` picks between those two when the program is lowered; `unroll` applies to `fused` alone.
-    `kernel` runs a whole sequence as one Pallas call. `auto` never picks it, since it has not been timed on any device.
-    `plain` is the scan under ordinary autodiff: the derivative's oracle, and the only one with a forward mode.
-    """
-
-    layout: Layout = "auto"
-    unroll: int = 16
 
 
 def recur(

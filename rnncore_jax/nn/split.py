@@ -44,7 +44,7 @@ _IN_RANGE = {"allow_negative_indices": False}
 
 @partial(jax.custom_vjp, nondiff_argnums=(2,))
 def states(direction: Direction, mask: Mask, reverse: bool) -> States:
-    return forward(direction, mask, reverse)
+    return _mapped_axis_first(forward(direction, mask, reverse))
 
 
 @partial(jax.jit, static_argnames=("reverse", "exact_weights"))
@@ -79,7 +79,7 @@ def _forward_and_keep(direction: Direction, mask: Mask, reverse: bool) -> tuple[
 
     tape = _Tape(projected.astype(blank.dtype), blank if gru.resets_after else None, blank)
     tape = _rewrite(advance, (mask, gap_state), tape, reverse)
-    return tape.states, (direction, mask, tape)
+    return _mapped_axis_first(tape.states), (direction, mask, tape)
 
 
 @partial(jax.jit, static_argnums=0)
@@ -99,8 +99,8 @@ def _backward(reverse: bool, kept: _Kept, d_states: States) -> tuple[Direction, 
         return d_h, _Tape(jnp.concatenate(d_gates, axis=-1), d_recalled, d_gap_state)
 
     gated = _apart(tape.gates).reset * previous
-    d_gates, d_recalled, d_gap_state = _rewrite(retreat, (d_states, previous, mask), tape, not reverse)
-    d_gap_state = None if gap_state is None else d_gap_state
+    d_gates, d_recalled, d_in_gaps = _rewrite(retreat, (d_states, previous, mask), tape, not reverse)
+    d_gap_state = None if gap_state is None else d_in_gaps
     d_input, d_inputs = _projection_gradients(gru, inputs, d_gates)
 
     # Each recurrent matrix gets (what it multiplied)ᵀ (the gradient of its product), over all steps and rows.
@@ -139,7 +139,7 @@ def _rewrite(move: Callable[..., tuple[Array, _Tape]], inputs: Tree, tape: _Tape
     An entry is read in the turn before its own, after that turn's write. Otherwise XLA would copy the tape every turn.
     """
 
-    def read(arrays: Tree, time: Array | int) -> Tree:
+    def read(arrays: Tree, time: Array) -> Tree:
         return jax.tree.map(partial(lax.dynamic_index_in_dim, index=time, keepdims=False, **_IN_RANGE), arrays)
 
     def turn(state: tuple[Array, Array, _Tape, _Tape], _: None) -> tuple[tuple[Array, Array, _Tape, _Tape], None]:
@@ -150,9 +150,14 @@ def _rewrite(move: Callable[..., tuple[Array, _Tape]], inputs: Tree, tape: _Tape
         return (time, carry, read(tape, time), tape), None
 
     length, *shape = tape.states.shape
-    first = length - 1 if reverse else 0
+    first = jnp.int32(length - 1 if reverse else 0)
     start = first, jnp.zeros(shape, tape.states.dtype), read(tape, first), tape
     return lax.scan(turn, start, length=length)[0][-1]
+
+
+def _mapped_axis_first(x: States) -> States:
+    """Under `vmap`, JAX assumes that both forward passes put the mapped axis in one place. A reshape moves it first."""
+    return x.ravel().reshape(x.shape)
 
 
 def _summed_outer(x: AnyArray, d: Array, dtype: jnp.dtype) -> Array:

@@ -8,7 +8,8 @@ import optax
 from jaxtyping import Array, ArrayLike
 
 from rnncore_jax.model.config import Settings
-from rnncore_jax.model.parts import Signature, fixed_values, signature
+from rnncore_jax.model.parts import Signature
+from rnncore_jax.model.probes import fixed_values, signature
 from rnncore_jax.nn.arrays import Rate, Tree
 
 ADAM_SETTINGS = ("learning_rate", "encoder_learning_rate", "warmup", "weight_decay", "clip")

@@ -12,7 +12,8 @@ from typing import Generic, NamedTuple, TypeVar, cast
 import jax
 import numpy as np
 
-from rnncore_jax.data.featurizer import Featurizer, as_matrix
+from rnncore_jax.data.featurizer import Featurizer
+from rnncore_jax.data.own_vectors import as_matrix
 from rnncore_jax.errors import InputError
 from rnncore_jax.model.config import ARCHITECTURE, Settings
 from rnncore_jax.model.ensemble import AnyModel, is_first_release
@@ -88,7 +89,7 @@ def featurize(request: Request[Config], words: Sequence[Sequence[str]], **learne
     config, given, start, _ = request
     vocabulary = Vocabulary.of(words, config.max_words or None)
     if start is None:
-        params, featurizer = None, Featurizer(vocabulary, config.origin.load())
+        params, featurizer = None, Featurizer.load(vocabulary, config.origin)
         learned = {"own_vectors": False, "vector_size": featurizer.width, **learned}
     else:
         all_words = start.featurizer.vocabulary.words + vocabulary.words[1:]

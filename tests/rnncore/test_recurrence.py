@@ -8,8 +8,9 @@ import pytest
 from rnncore_jax.nn.dropout import Dropout
 from rnncore_jax.nn.embedding import Lookup
 from rnncore_jax.nn.gru import GRU
+from rnncore_jax.nn.layouts import Scan
 from rnncore_jax.nn.noise import noise
-from rnncore_jax.nn.recurrence import Scan, recur
+from rnncore_jax.nn.recurrence import recur
 from rnncore_jax.nn.trees import cast
 from tests import oracles
 from tests.support import assert_close
@@ -43,6 +44,22 @@ def test_every_layout_has_the_plain_scans_states_and_gradients(after):
     expected = run("plain")
     for layout in ("split", "fused"):
         assert_close(run(layout), expected, 1e-4)
+
+
+@pytest.mark.parametrize("axes", [(0, None), (None, 0), (0, 0)])
+@pytest.mark.parametrize("layout", ["split", "fused"])
+def test_a_gradient_may_be_taken_of_a_vmap(layout, axes):
+    """There are as many copies as time steps, so that a mix-up of those axes would raise nothing."""
+
+    def copies(tree, axis):
+        return tree if axis is None else jax.tree.map(lambda x: np.stack([x / n for n in range(1, 7)]), tree)
+
+    def gradient(layout):
+        each = jax.vmap(lambda grus, x: objective(Scan(layout, 4))(grus, x, None)[0], axes)
+        total = jax.grad(lambda grus, x: each(grus, x) @ jnp.arange(6.0), (0, 1))
+        return jax.jit(total)(*map(copies, (directions(True), X), axes))
+
+    assert_close(gradient(layout), gradient("plain"), 1e-4)
 
 
 def test_a_gap_separates_texts_and_a_lookup_equals_its_expansion():

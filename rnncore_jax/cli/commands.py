@@ -1,0 +1,113 @@
+"""The flags of the commands that both models have, and the checks on them that need no file."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple, get_args
+
+from rnncore_jax.cli.flags import Arguments, Parser, add_input_format, add_settings
+from rnncore_jax.cli.program import Action, Program
+from rnncore_jax.errors import InputError
+from rnncore_jax.model.config import ARCHITECTURE, Settings
+from rnncore_jax.model.fields import checked
+from rnncore_jax.nn.layouts import Layout
+from rnncore_jax.train.sweeps import SWEEPS, expand_sweep
+
+
+class Choices(NamedTuple):
+    """What the shared commands' flags may say for one model."""
+
+    config: type[Settings]
+    formats: Sequence[str]
+    default_model: str
+    ready_models: Sequence[str] = ()  # That --model takes by name.
+    corpus_kinds: Sequence[Mapping[str, object]] = ({},)  # The settings that each kind of corpus implies.
+
+
+def add_training_commands(program: Program, choices: Choices) -> None:
+    check = partial(_check_run, choices)
+    train = program.command("train", "train a model, or resume its run", check)
+    train.usage = "%(prog)s --train PATH... [--dev PATH...] --out DIR [options]"
+    train.add_argument("--train", nargs="+", required=True, metavar="PATH", help="files or folders")
+    _add_run_flags(train, choices)
+
+    folds = program.command("cross-validate", "train all folds in one run", check)
+    folds.usage = "%(prog)s --train PATH... [--folds N] [options]"
+    folds.add_argument("--train", nargs="+", required=True, metavar="PATH", help="files or folders")
+    folds.add_argument("--folds", type=int, default=5, metavar="N", help="each gets --members members (%(default)s)")
+    folds.add_argument("--json", action="store_true", help="print one JSON object of fractions")
+    _add_run_flags(folds, choices, needs_out=False)
+
+    distil = program.command("distil", "train a model on a teacher's labels", check)
+    distil.usage = "%(prog)s --teacher DIR --unlabelled PATH... [--dev PATH...] --out DIR [options]"
+    distil.add_argument("--teacher", required=True, metavar="DIR", help="folder or hf://USER/NAME")
+    distil.add_argument("--unlabelled", nargs="+", required=True, metavar="PATH", help="for the teacher to label")
+    distil.add_argument("--train", nargs="+", metavar="PATH", help="more examples, which keep their own labels")
+    _add_run_flags(distil, choices)
+
+
+def add_scoring_commands(program: Program, choices: Choices, check_evaluate: Action | None = None) -> Parser:
+    """Returns `evaluate`. A model may give it `--threshold`, and a flag for each of its own `plot_` methods."""
+    evaluate = program.command("evaluate", "score a model on labelled files", check_evaluate)
+    compare = program.command("compare", "test whether two models differ")
+    calibrate = program.command("calibrate", "calibrate a model on dev files")
+    for parser in (evaluate, compare, calibrate):
+        add_model_flags(parser, choices)
+    evaluate.add_argument("--plot-calibration", type=Path, metavar="FILE", help="draw confidence against accuracy")
+    compare.add_argument("--against", required=True, metavar="DIR", help="the other model")
+    calibrate.add_argument("--out", required=True, metavar="DIR", help="a new folder")
+    for parser in (evaluate, compare):
+        parser.add_argument("--json", action="store_true", help="print one JSON object of fractions")
+    for parser in (evaluate, compare, calibrate):
+        parser.add_argument("paths", nargs="+", metavar="PATH", help="files or folders")
+        add_input_format(parser, choices.formats)
+
+    stack = program.command("stack", "join models into an ensemble, or take a member out")
+    stack.add_argument("models", nargs="+", metavar="DIR", help="model folders")
+    stack.add_argument("--member", type=int, metavar="I", help="keep only this member of the result")
+    stack.add_argument("--out", required=True, metavar="DIR", help="a new folder")
+    return evaluate
+
+
+def add_model_flags(parser: Parser, choices: Choices) -> None:
+    forms = " or ".join(["folder", "hf://USER/NAME", *choices.ready_models])
+    parser.add_argument("--model", metavar="DIR", help=f"{forms} (default: {choices.default_model})")
+    parser.add_argument("--member", type=int, metavar="I", help="use one member of an ensemble")
+    parser.add_argument("--recurrence", choices=get_args(Layout), help="in place of the model's own")
+
+
+def _add_run_flags(parser: Parser, choices: Choices, needs_out: bool = True) -> None:
+    parser.add_argument("--dev", nargs="+", metavar="PATH", help="picks the best epoch, and stops early")
+    parser.add_argument("--out", required=needs_out, metavar="DIR", help="for the model and its checkpoints")
+    parser.add_argument("--preset", choices=list(choices.config.presets), default="default", help="flags override it")
+    parser.add_argument("--init-from", metavar="DIR", help="start from this model")
+    parser.add_argument("--sweep", choices=SWEEPS, help="combine the flags' values, or draw between two")
+    parser.add_argument("--example-weights", type=Path, metavar="FILE", help="JSON: [examples] or [members][examples]")
+    parser.add_argument("--distributed", nargs="*", metavar="X", help="many hosts: HOST:PORT COUNT RANK, or detect")
+    add_input_format(parser, choices.formats)
+    add_settings(parser, choices.config)
+
+
+def _check_run(choices: Choices, args: Arguments) -> None:
+    hosts = args.distributed
+    if hosts and not (len(hosts) == 3 and all(map(str.isdecimal, hosts[1:])) and int(hosts[2]) < int(hosts[1])):
+        raise InputError("--distributed takes HOST:PORT, the number of hosts and this host's rank from 0, or nothing")
+    if args.command == "cross-validate" and args.folds < 2:
+        raise InputError(f"folds must be at least 2, not {args.folds}")
+
+    fields = [field for field in dataclasses.fields(choices.config) if field.name in args]
+    given = {field.name: checked(field, getattr(args, field.name)) for field in fields}
+    if args.init_from is not None or args.command == "distil":  # Another model has a say in the architecture.
+        architecture = choices.config().group(*ARCHITECTURE)
+        given = {name: value for name, value in given.items() if name not in architecture}
+    settings = expand_sweep(choices.config, given | {"sweep": args.sweep})
+
+    refusals = []
+    for implied in choices.corpus_kinds:
+        try:
+            choices.config.preset(args.preset, **{**implied, **settings})
+        except InputError as refusal:
+            refusals.append(refusal)
+    if len(refusals) == len(choices.corpus_kinds):
+        raise refusals[-1]
