@@ -3,10 +3,14 @@ PYTHON ?= python3
 VENV := $(if $(filter python3,$(PYTHON)),.venv,.venv-$(notdir $(PYTHON)))
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-slow test-lowest compilers lint
+.PHONY: demo benchmark test test-slow test-lowest compilers lint
 
 demo: $(VENV)/.library
 	$(BIN)/python -m experiments.demo
+
+# ARGS="--quick" takes under 3 minutes and needs no corpus. ARGS="--help" shows how to time your own sizes.
+benchmark: $(VENV)/.benchmark
+	$(BIN)/python -m experiments.benchmark $(ARGS)
 
 test: $(VENV)/.development
 	$(BIN)/pytest -n 2 --dist loadfile -m "not slow"
@@ -38,6 +42,10 @@ $(VENV)/.library: pyproject.toml
 # PyTorch is several gigabytes, so only the oldest supported Python installs it. Elsewhere its tests skip.
 $(VENV)/.development: $(VENV)/.library
 	$(BIN)/pip install --quiet --editable ".[dev]" "torch==2.13.0; python_version < '3.12'"
+	touch $@
+
+$(VENV)/.benchmark: $(VENV)/.library
+	$(BIN)/pip install --quiet --editable ".[experiments]" "torch==2.13.0"
 	touch $@
 
 $(VENV)/.compilers: $(VENV)/.development .ci/install-compilers

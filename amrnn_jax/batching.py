@@ -18,10 +18,11 @@ from rnncore_jax.text.shapes import Sizes, end_to_end, padded, round_up, split_l
 class Examples:
     """A `Batcher` of stories."""
 
-    def __init__(self, corpus: Corpus) -> None:
+    def __init__(self, corpus: Corpus, longest_text: int | None = None) -> None:
+        """`longest_text` is the room in a line of questions and choices. It follows the corpus unless it is given."""
         self._table, self._examples, self._by_word = corpus
         self.lengths = [len(example.story) for example in corpus.examples]
-        self._longest_text = round_up(max(48, *map(len, _texts(corpus.examples))), fine=True)
+        self._longest_text = longest_text or round_up(max(48, *map(len, _texts(corpus.examples))), fine=True)
         self._features = corpus.examples[0].items[0].evidence.shape[1]
 
     def measure(self, group: Indices, bucket: Sizes | None = None) -> Sizes:

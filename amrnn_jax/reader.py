@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Self, cast
 
 import jax
 import numpy as np
+from jax.stages import Lowered
 from jaxtyping import Float
 
 from amrnn_jax import metrics
@@ -15,7 +16,7 @@ from amrnn_jax.corpus import Corpus, encode_corpus
 from amrnn_jax.hop import Hop
 from amrnn_jax.layout import Batch
 from amrnn_jax.params import Params, init
-from amrnn_jax.prediction import predict
+from amrnn_jax.prediction import predict, standard_programs
 from amrnn_jax.questions import Question, checked_questions
 from amrnn_jax.ready import ready_setup
 from rnncore_jax.errors import InputError
@@ -52,7 +53,8 @@ class Reader(Model[Config, Params]):
         for group in in_groups(questions, lambda _: 0, _GROUP):
             if not all(isinstance(question, Question) for question in group):
                 raise InputError("expected Questions; for one story, question and choices, call answer")
-            for question, found in zip(group, predict(self.predictors, self.encode(group, cache=False))):
+            predictions = predict(self.predictors, self.encode(group, cache=False), warm=self.is_warm)
+            for question, found in zip(group, predictions):
                 answers.append(answer_to(question, found, self._together(found.probabilities), self.config.text_rules))
         return answers
 
@@ -86,6 +88,11 @@ class Reader(Model[Config, Params]):
 
     def encode(self, questions: Sequence[Question], cache: bool = True) -> Corpus:
         return encode_corpus(questions, self.featurizer, self.config, cache)
+
+    def standard_programs(self) -> Iterable[Lowered]:
+        vectors = np.ones((4, self.config.vector_size)) if self.config.own_vectors else None
+        sample = Question("sample", "story", "question", ["yes", "no"], vectors=vectors)
+        return standard_programs(self.predictors, self.encode([sample], cache=False))
 
     def outcomes(self, questions: Sequence[Question]) -> list[Outcome[np.ndarray]]:
         found = predict(self.predictors, self.encode(questions))

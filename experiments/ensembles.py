@@ -9,7 +9,7 @@ from pathlib import Path
 
 import segbot_jax as segbot
 from experiments.benchmark.cases import model_case
-from experiments.benchmark.jax_side import train_work
+from experiments.benchmark.files import with_corpus
 from experiments.benchmark.rows import Row
 from experiments.benchmark.worker import milliseconds_a_batch, time_process
 from experiments.corpora import disrpt_files
@@ -34,8 +34,8 @@ def accuracy(place: Place) -> Result:
 
 def step_time(place: Place) -> Result:
     def milliseconds(size: int) -> float:
-        case = model_case(Row("train", "scidtb", {"members": size}), place.data_dir)
-        return milliseconds_a_batch(train_work(case), len(case.batches(1)))
+        case = model_case(with_corpus(Row("train", "scidtb", {"members": size}), place.data_dir))
+        return milliseconds_a_batch(case.train(), case.calls)
 
     return {"step_ms": list(map(milliseconds, SIZES))}
 

@@ -9,8 +9,9 @@ from pathlib import Path
 
 import jax
 from jax.sharding import Sharding
-from jax.stages import Compiled, Wrapped
+from jax.stages import Compiled, Lowered, Wrapped
 
+from rnncore_jax.allocator import return_freed_memory
 from rnncore_jax.errors import InputError
 
 _IN_COMMAND_BUFFERS = "FUSION,DYNAMIC_SLICE_FUSION,CUBLAS,CUBLASLT,CUDNN,CUSTOM_CALL,CONDITIONAL,WHILE"
@@ -44,6 +45,15 @@ def two_at_a_time(function: Wrapped, calls: Iterable[tuple[object, ...]]) -> Ite
             if len(running) > _QUEUED:
                 yield running.popleft().result()
         yield from (call.result() for call in running)
+
+
+def compile_all(programs: Iterable[Lowered]) -> list[Compiled]:
+    """XLA compiles a program mostly on one core, so where it can, it compiles several side by side."""
+    with ThreadPoolExecutor(os.cpu_count()) as pool:  # Each takes hundreds of megabytes.
+        each = pool.map if can_compile_side_by_side() else map
+        executables = list(each(lambda program: program.compile(), programs))
+    return_freed_memory()
+    return executables
 
 
 def can_compile_side_by_side() -> bool:

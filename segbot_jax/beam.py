@@ -14,7 +14,8 @@ from segbot_jax.candidates import Candidates
 from segbot_jax.corpus import Corpus
 from segbot_jax.decoding import Decoder, States
 from segbot_jax.model import Params
-from segbot_jax.windows import Cut, batches
+from segbot_jax.shapes import fitted_batches
+from segbot_jax.windows import Cut
 
 _LEAST_HISTORIES = 64
 # A history that has reached some unit. Its last segment opened at `start`, on the history numbered `parent` there.
@@ -32,7 +33,7 @@ class Path(NamedTuple):
 def find_best(members: Params, corpus: Corpus, count: int) -> list[Path]:
     """For a corpus of one document. Its sequences are searched one by one, since they are independent."""
     by_sequence: dict[int, list[Path]] = {}
-    for chosen, batch in batches(corpus.table, corpus.sequences):
+    for chosen, batch in fitted_batches(corpus.table, corpus.sequences):
         decoder = _read(members, batch)
         for row, i in enumerate(chosen):
             histories = _search(decoder, row, len(corpus.sequences[i]), max(round_up(count), _LEAST_HISTORIES))

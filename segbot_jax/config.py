@@ -74,6 +74,10 @@ class Config(Settings):
         return super().origin._replace(pooled=pooled, prefix=self.encoder_prefix)
 
     @property
+    def reads_sentences(self) -> bool:
+        return self.level == "topic"
+
+    @property
     def learned_size(self) -> int:
         if self.level == "edu":
             return super().learned_size

@@ -2,7 +2,7 @@
 
 from bisect import bisect_right
 from collections.abc import Iterable, Sequence
-from typing import Literal, NamedTuple, Self, TypedDict
+from typing import TYPE_CHECKING, Literal, NamedTuple, Self, TypedDict
 
 import numpy as np
 from jaxtyping import Float
@@ -17,7 +17,9 @@ from rnncore_jax.model.statistics import (
     spread,
 )
 from segbot_jax.documents import Document, checked_documents, checked_indices
-from segbot_jax.windows import Cut
+
+if TYPE_CHECKING:  # The twins are scored here too, and do without JAX.
+    from segbot_jax.windows import Cut
 
 Starts = Sequence[Sequence[int]]  # For each document, the first unit of each segment.
 
@@ -102,7 +104,7 @@ def checked_starts(documents: Sequence[Document], predicted: Iterable[Iterable[i
     return [checked_indices(f"{one.id}: predicted starts", own, len(one.units)) for one, own in zip(documents, given)]
 
 
-def starts_of(cuts: Sequence[Sequence[Cut]]) -> Starts:
+def starts_of(cuts: Sequence[Sequence["Cut"]]) -> Starts:
     return [[0, *(cut.stop for cut in own[:-1])] for own in cuts]
 
 
@@ -115,11 +117,11 @@ def merit(documents: Sequence[Document], predicted: Starts) -> float:
 class Segmentation(NamedTuple):
     """A model's cuts in one document, and whether each is right in the sense that its probability has."""
 
-    cuts: list[Cut]
+    cuts: list["Cut"]
     hits: list[bool]
 
     @classmethod
-    def of(cls, document: Document, cuts: list[Cut], greedy: bool, by_sentence: bool) -> Self:
+    def of(cls, document: Document, cuts: list["Cut"], greedy: bool, by_sentence: bool) -> Self:
         """A greedy cut must be the next gold boundary after its own segment's start. Any other need only be one."""
         forced = (document.sentences or ()) if by_sentence else ()
         stops = sorted({*document.starts, *forced, len(document.units)})

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Self, Unpack
 
 import jax
 import numpy as np
+from jax.stages import Lowered
 from jaxtyping import Float
 
 from rnncore_jax.errors import InputError
@@ -35,7 +36,7 @@ from segbot_jax.raw_text import parse
 from segbot_jax.ready import BUNDLED, names_ready_topics, read_ready_topics
 from segbot_jax.segments import Parsed, Segment, Text
 from segbot_jax.thresholds import fit_calibration, with_temperature
-from segbot_jax.windows import Cut, Ends, find_greedy, find_marginals
+from segbot_jax.windows import Cut, Ends, find_greedy, find_marginals, standard_programs
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -166,8 +167,13 @@ class Segmenter(Model[Config, Params]):
         documents = [document.read_as(self.config) for document in documents]
         return encode_corpus(documents, self.featurizer, self.config, cache)
 
+    def standard_programs(self) -> Iterable[Lowered]:
+        vectors = np.ones((1, self.config.vector_size)) if self.config.own_vectors else None
+        sample = self.encode([Document("sample", ["word"], level=self.config.level, vectors=vectors)], cache=False)
+        return standard_programs(self.predictors, sample, self._is_greedy(None))
+
     def marginals(self, corpus: Corpus) -> list[Ends]:
-        found = find_marginals(self.predictors, corpus)
+        found = find_marginals(self.predictors, corpus, warm=self.is_warm)
         found = [with_temperature(ends, self.calibration.temperature) for ends in found]
         if not self.config.structure:
             return found
@@ -176,7 +182,7 @@ class Segmenter(Model[Config, Params]):
 
     def cuts(self, corpus: Corpus, threshold: float | None = None) -> list[list[Cut]]:
         if self._is_greedy(threshold):
-            return [ends.cuts() for ends in find_greedy(self.predictors, corpus)]
+            return [ends.cuts() for ends in find_greedy(self.predictors, corpus, warm=self.is_warm)]
         return [ends.cuts() for ends in self._by_probability(corpus, self._threshold(threshold))]
 
     def _threshold(self, given: float | None) -> float | None:
@@ -203,11 +209,11 @@ class Segmenter(Model[Config, Params]):
         if not self._is_greedy(threshold):
             usual = self._by_probability(corpus, threshold)
         elif granularity.limits_text or not self.config.greedy_limits:
-            usual = self._with_marginals(corpus, find_greedy(self.predictors, corpus))
+            usual = self._with_marginals(corpus, find_greedy(self.predictors, corpus, warm=self.is_warm))
         else:
             spans = [joined(document.sequences(self.config), least, most) for document in corpus.documents]
             rejoined = encode_corpus(corpus.documents, self.featurizer, self.config, spans=spans)
-            masked = find_greedy(self.predictors, rejoined, least, most)
+            masked = find_greedy(self.predictors, rejoined, least, most, warm=self.is_warm)
             return [ends.cuts() for ends in self._with_marginals(corpus, masked)]
         earliest = [earliest_starts(one, granularity) for one in texts]
         break_even = 0.5 if threshold is None else threshold

@@ -4,18 +4,17 @@ A long sequence is read a window at a time. Ends in a window's last quarter lack
 dropped, and the next window opens at the last end that was kept. No boundary ever comes from a window's edge.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
+from jax.stages import Lowered
 from jaxtyping import Bool, Float, Int
 
-from rnncore_jax.data.table import Rows, Table
-from rnncore_jax.model.capacity import batch_budget
+from rnncore_jax.data.table import Rows
 from rnncore_jax.runtime import compiled
-from rnncore_jax.text.shapes import Sizes, fixed_batches, split_like
-from segbot_jax.batching import Example, collate_units
+from rnncore_jax.text.shapes import split_like
 from segbot_jax.corpus import Corpus
 from segbot_jax.decoding import Decoded, decode_together
 from segbot_jax.granularity import UNLIMITED
@@ -23,9 +22,9 @@ from segbot_jax.layout import Batch
 from segbot_jax.limits import Limits
 from segbot_jax.marginals import marginals_together
 from segbot_jax.model import Params
+from segbot_jax.shapes import BATCH_UNITS, Search
 
 EXACT_UNITS = 8  # Up to this length, `find_marginals` follows every history.
-_BATCH_UNITS = 4096
 decode_batch = compiled(decode_together)
 _exact_marginals = compiled(partial(marginals_together, histories=2 ** (EXACT_UNITS - 3)))
 _merged_marginals = compiled(partial(marginals_together, histories=2))
@@ -62,49 +61,61 @@ class _Round(NamedTuple):
 _Results = Iterator[tuple[list[int], Decoded]]  # A batch at a time, each with the indices of its windows.
 
 
-def batches(
-    table: Table, sequences: Sequence[Rows], budget: int = _BATCH_UNITS, shortest: int = 32
-) -> Iterator[tuple[list[int], Batch]]:
-    """Batches for prediction, each with the indices of its sequences."""
-
-    def measure(chosen: list[int]) -> Sizes:
-        group = [sequences[i] for i in chosen]  # A floor on the distinct tokens keeps the shapes few.
-        return table.measure(group, at_least=max(len(group[0]), 32) if len(sequences) == 1 else 1024)
-
-    for chosen, sizes in fixed_batches(list(map(len, sequences)), budget, measure, shortest):
-        yield (
-            chosen,
-            collate_units(table, [Example(sequences[i]) for i in chosen], sizes | {"unit lines": sizes["rows"]}),
-        )
+def _searches(members: Params) -> tuple[Search, Search, Search]:
+    """For greedy decoding, for exact marginals and for merged ones."""
+    window, count = members.config.window, len(members.w2)
+    exact = Search.of(EXACT_UNITS, count, packs=False, units=BATCH_UNITS // 8)
+    return Search.of(window, count, packs=True), exact, Search.of(window, count, packs=False)
 
 
-def find_greedy(members: Params, corpus: Corpus, least: int = 1, most: int = UNLIMITED) -> list[Ends]:
-    """Each document's ends, picked one after another. Only those that are picked have a probability."""
+def find_greedy(
+    members: Params, corpus: Corpus, least: int = 1, most: int = UNLIMITED, *, warm: bool = False
+) -> list[Ends]:
+    """Each document's ends, picked one after another. Only those that are picked have a probability.
+
+    With `warm`, even a large job keeps to the standard shapes.
+    """
+    search, _, _ = _searches(members)
 
     def decode(round: _Round) -> _Results:
-        for chosen, batch in batches(corpus.table, round.windows, batch_budget(_BATCH_UNITS, len(members.w2))):
+        for chosen, batch in search.batches(corpus.table, round.windows, warm):
             limits = None
             if (least, most) != (1, UNLIMITED):
-                carried, beyond = (np.resize(x[chosen], len(batch.mask)) for x in (round.carried, round.beyond))
-                limits = Limits(np.array(least, np.int32), np.array(most, np.int32), carried, beyond)
+                limits = _limits(batch, least, most, round.carried[chosen], round.beyond[chosen])
             yield chosen, decode_batch(members, batch, limits)
 
     return _by_window(decode, corpus, members.config.window)
 
 
-def find_marginals(members: Params, corpus: Corpus) -> list[Ends]:
+def find_marginals(members: Params, corpus: Corpus, *, warm: bool = False) -> list[Ends]:
     """At each unit of each document, the probability that a segment ends there."""
-    budget = batch_budget(_BATCH_UNITS, len(members.w2))
+    _, exact, merged = _searches(members)
 
     def decode(round: _Round) -> _Results:
         is_short = np.array([len(window) <= EXACT_UNITS for window in round.windows])
         short, long = np.flatnonzero(is_short), np.flatnonzero(~is_short)
-        for chosen, batch in batches(corpus.table, [round.windows[i] for i in short], budget // 8, EXACT_UNITS):
+        for chosen, batch in exact.batches(corpus.table, [round.windows[i] for i in short], warm):
             yield short[chosen].tolist(), _exact_marginals(members, batch)
-        for chosen, batch in batches(corpus.table, [round.windows[i] for i in long], budget):
+        for chosen, batch in merged.batches(corpus.table, [round.windows[i] for i in long], warm):
             yield long[chosen].tolist(), _merged_marginals(members, batch)
 
     return _by_window(decode, corpus, members.config.window)
+
+
+def standard_programs(members: Params, sample: Corpus, is_greedy: bool) -> Iterator[Lowered]:
+    """All that `find_marginals` can run with `warm`, and for a greedy model `find_greedy`."""
+    greedy, exact, merged = (one.standard_samples(sample.table, sample.sequences[0]) for one in _searches(members))
+    for batch in greedy if is_greedy else ():
+        yield decode_batch.lower(members, batch, None)
+        if members.config.greedy_limits:
+            yield decode_batch.lower(members, batch, _limits(batch, 1, 1, 0, 0))
+    yield from (_exact_marginals.lower(members, batch) for batch in exact)
+    yield from (_merged_marginals.lower(members, batch) for batch in merged)
+
+
+def _limits(batch: Batch, least: int, most: int, carried: np.ndarray | int, beyond: np.ndarray | int) -> Limits:
+    by_row = (np.resize(x, len(batch.mask)).astype(np.int32) for x in (carried, beyond))
+    return Limits(np.array(least, np.int32), np.array(most, np.int32), *by_row)
 
 
 def _by_window(decode: Callable[[_Round], _Results], corpus: Corpus, window: int) -> list[Ends]:

@@ -3,6 +3,7 @@
 import dataclasses
 import subprocess
 import sys
+from contextlib import contextmanager
 
 import jax
 import numpy as np
@@ -64,6 +65,22 @@ def assert_close(actual, expected, tolerance=1e-5):
     assert actual.keys() == expected.keys()
     for name, value in expected.items():
         np.testing.assert_allclose(actual[name], value, atol=tolerance, rtol=tolerance, err_msg=name, equal_nan=False)
+
+
+@contextmanager
+def compilations():
+    """Gives a list that grows with every program that JAX lowers or compiles, or fetches from its cache on disk."""
+    events = []
+
+    def listen(event, seconds, **details):
+        if event.endswith(("jaxpr_to_mlir_module_duration", "backend_compile_duration")):
+            events.append(details)
+
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    try:
+        yield events
+    finally:
+        jax.monitoring.unregister_event_duration_listener(listen)
 
 
 def python(*arguments, **options):

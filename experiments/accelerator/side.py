@@ -15,9 +15,8 @@ import rnncore_jax
 import segbot_jax as segbot
 from experiments import stand_ins
 from experiments.benchmark.cases import Case, amrnn_case, segbot_case
-from experiments.benchmark.jax_side import for_the_twin, set_up_jax, train_work
+from experiments.benchmark.jax_side import set_up_jax
 from experiments.benchmark.worker import milliseconds_a_batch, torch_device
-from experiments.bridge import twin_config
 from experiments.harness import Options, environment
 from rnncore_jax.nn import joint, recurrence
 from rnncore_jax.nn.kernels.check import Variant, difference
@@ -46,20 +45,21 @@ def jax_cell(side: str, cell: str, platform: str) -> float:
         run = recurrence.kernel if side == "kernel" else partial(joint.states, walk=Loop(Scan().unroll))
         return difference(run, recurrence.plain, VARIANTS[detail])
     case = _case(subject, int(detail), "kernel" if side == "kernel" else "auto", small=platform == "cpu")
-    return milliseconds_a_batch(train_work(case), len(case.batches(1)))
+    return milliseconds_a_batch(case.train(batched_ahead=True), case.calls)
 
 
 def torch_cell(cell: str, platform: str) -> float:
-    """JAX only makes the weights and the batches here, on the CPU."""
-    from experiments.benchmark.torch_side import best_model_work, set_up_torch
+    """JAX only makes the weights and numbers the tokens here, on the CPU."""
+    from experiments.benchmark.twin_work import best_setup, model_work, set_up_torch
 
     set_up_torch()
     (subject, detail), device = cell.split(), torch_device(platform)
     if subject == "parity":
         return _difference_from_torch(device)
     case = _case(subject, int(detail), "auto", small=platform == "cpu")
-    work, _ = best_model_work(for_the_twin(case), twin_config(case.model.config), device, train=True, compiling=False)
-    return milliseconds_a_batch(work, len(case.batches(1)))
+    given = case.for_the_twin()
+    work = model_work(given, "train", best_setup(given, "train", device), device, batched_ahead=True)
+    return milliseconds_a_batch(work, case.calls)
 
 
 def _difference_from_torch(device: str) -> float:

@@ -1,1 +1,1 @@
-"""JAX against PyTorch on the same weights and batches. docs/performance.md gives the method."""
+"""JAX against PyTorch, on the same weights and examples. docs/performance.md gives the method."""

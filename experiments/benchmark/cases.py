@@ -1,99 +1,138 @@
-"""Real batches and initial weights for the rows that time a whole model."""
+"""An untrained model with its examples, and the work that a row gives it."""
 
+import math
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
+import jax
 import numpy as np
-from jax.stages import Wrapped
 
 import amrnn_jax as amrnn
 import segbot_jax as segbot
 from amrnn_jax import batching as story_batching
-from amrnn_jax import prediction
+from amrnn_jax.prediction import predict
+from experiments.benchmark.handover import Gold, Handover
 from experiments.benchmark.rows import Row
+from experiments.benchmark.worker import Work
+from experiments.bridge import twin_config, twin_sequences, twin_stories
 from experiments.choi import read_choi
-from experiments.corpora import corpus, disrpt_files
+from experiments.twins.examples import Corpus
 from rnncore_jax.data.epochs import Epochs
 from rnncore_jax.data.featurizer import Featurizer
 from rnncore_jax.model.ensemble import AnyModel
 from rnncore_jax.nn.shards import Sharded
-from rnncore_jax.nn.torch_names import StateDict
 from rnncore_jax.text.tokens import tokenize
 from rnncore_jax.text.vectors import WordVectors
 from rnncore_jax.text.vocabulary import Vocabulary
-from rnncore_jax.train.step import Loss
-from segbot_jax import batching, windows
+from rnncore_jax.train.step import Loss, Recipe, init_state
+from rnncore_jax.train.stepper import Stepper
+from segbot_jax import batching
+from segbot_jax.windows import find_greedy
 
 Model = TypeVar("Model", bound=AnyModel)
+_SINGLE_CALLS = 64  # At most.
 
 
 class Case(NamedTuple):
     model: AnyModel
-    batches: Callable[[int], Sequence[Sharded]]  # Laid out for so many devices.
     loss: Loss
-    predict: Wrapped
-    first_member: StateDict
+    epochs: Epochs[Sharded]
+    predict: Work  # Every example: together or, in a row of single calls, one by one.
+    calls: int  # The steps of an epoch, or the calls of `predict`.
+    for_the_twin: Callable[[], Handover]
+
+    def train(self, batched_ahead: bool = False) -> Work:
+        """An epoch of the loop's own step, on one device as the twin has."""
+        recipe = Recipe(self.model.params.config, self.loss)
+        stepper = Stepper(recipe, jax.jit(partial(init_state, recipe))(self.model.params), jax.devices()[:1])
+        stepper.prepare(self.model.usable, map(self.epochs.batch, {x.bucket: x for x in self.epochs.plan(1)}.values()))
+        ready = list(self.epochs.batches(1)) if batched_ahead else None
+        return lambda: stepper.run(ready or self.epochs.batches(1), interrupted=lambda: False)
 
 
-def model_case(row: Row, data_dir: Path | None) -> Case:
-    return (_amrnn if row.data == "toefl" else _segbot)(row, data_dir)
+def model_case(row: Row) -> Case:
+    return (_amrnn if row.model == "amrnn" else _segbot)(row)
 
 
-def _untrained(kind: type[Model], row: Row, words: Sequence[Sequence[str]]) -> Model:
+def _with_random_vectors(kind: type[Model], row: Row, words: Sequence[Sequence[str]]) -> Model:
     vocabulary = Vocabulary.of(words)
     table = np.random.default_rng(0).normal(0, 0.4, (len(vocabulary.words), row.frozen)).astype(np.float32)
     config = kind.config_type.preset(row.preset, vocabulary_size=len(table), vector_size=row.frozen, **row.settings)
-    return kind.untrained(config, Featurizer(vocabulary, WordVectors(vocabulary, table) if row.frozen else None))
+    return kind.untrained(config, Featurizer(vocabulary, WordVectors(vocabulary, table)))
 
 
-def _sample(epochs: Epochs[Sharded], count: int, shards: int) -> list[Sharded]:
-    """Steps at even ranks of an epoch sorted by bucket, so that each bucket has about its true share."""
-    plan = sorted(epochs.plan(1), key=lambda group: group.bucket)
-    return [epochs.batch(plan[int((i + 0.5) * len(plan) / count)], shards) for i in range(count)]
-
-
-def _segbot(row: Row, data_dir: Path | None) -> Case:
-    words: list[Sequence[str]]
-    if row.data == "choi":
-        documents = read_choi(corpus("choi", data_dir))
-        words = [tokenize(unit)[0] for unit in sorted({unit for one in documents for unit in one.units})]
+def _segbot(row: Row) -> Case:
+    documents = read_choi(Path(row.train[0])) if row.data == "choi" else segbot.read(row.train)
+    if row.frozen:
+        units = sorted({unit for one in documents for unit in one.units})
+        words = [tokenize(unit)[0] for unit in units] if row.data == "choi" else [units]
+        model = _with_random_vectors(segbot.Segmenter, row, words)
     else:
-        documents = segbot.read(disrpt_files("eng.dep.scidtb", data_dir)[0])
-        words = [document.units for document in documents]
-    return segbot_case(_untrained(segbot.Segmenter, row, words), documents, row.work)
+        model = segbot.new(documents, preset=row.preset, **row.settings)  # type: ignore[arg-type]
+    return segbot_case(model, documents, row.work, segbot.read(row.dev) if row.work == "run" else ())
 
 
-def segbot_case(model: segbot.Segmenter, documents: Sequence[segbot.Document], work: str) -> Case:
-    encoded = model.encode(documents)
+def segbot_case(
+    model: segbot.Segmenter, documents: Sequence[segbot.Document], work: str, dev: Sequence[segbot.Document] = ()
+) -> Case:
+    config, corpus, trains = model.config, model.encode(documents), work in ("run", "train")
+    jobs = [corpus]
+    if work == "single":
+        every = math.ceil(len(corpus.sequences) / _SINGLE_CALLS)
+        corpus = corpus._replace(sequences=corpus.sequences[::every], origins=corpus.origins[::every])
+        alone = [segbot.Document("", ["unit"] * len(rows), level=config.level) for rows in corpus.sequences]
+        jobs = [corpus._replace(documents=[one], sequences=[rows]) for one, rows in zip(alone, corpus.sequences)]
+    steps = math.ceil(len(batching.cut_into_examples(corpus, config.window)) / config.batch_size)
+    calls = steps if trains else len(jobs)
 
-    @cache
-    def batches(shards: int) -> Sequence[Sharded]:
-        if work == "train":
-            return _sample(batching.epochs(encoded, model.config), 5, shards)
-        groups = [encoded.sequences] if work == "predict" else [[one] for one in encoded.sequences[:32]]
-        return [batch for group in groups for _, batch in windows.batches(encoded.table, group)]
+    def for_the_twin() -> Handover:
+        corpora, gold = {"train": twin_sequences(corpus, config.window if trains else None)}, list[Gold]()
+        if dev:
+            held_out = model.encode(dev)
+            corpora["dev"] = twin_sequences(held_out, None)
+            gold = [Gold(units=len(one.units), starts=list(one.starts)) for one in held_out.documents]
+        members = [segbot.state_dict(model.member(i).params) for i in model.usable]
+        return Handover(twin_config(config), members, corpora, calls, gold)
 
-    return Case(model, batches, segbot.loss, windows.decode_batch, segbot.state_dict(model.member(0).params))
+    def predict_all() -> object:
+        return [find_greedy(model.predictors, job) for job in jobs]
 
-
-def _amrnn(row: Row, data_dir: Path | None) -> Case:
-    questions = amrnn.read(corpus("toefl-qa", data_dir) / "train")
-    if row.work == "single":
-        questions = list({question.story: question for question in questions}.values())[:4]
-    words = [text for one in questions for text in one.texts()]
-    return amrnn_case(_untrained(amrnn.Reader, row, words), questions, row.work)
+    return Case(model, segbot.loss, batching.epochs(corpus, config), predict_all, calls, for_the_twin)
 
 
-def amrnn_case(model: amrnn.Reader, questions: Sequence[amrnn.Question], work: str) -> Case:
-    encoded = model.encode(questions)
+def _amrnn(row: Row) -> Case:
+    questions = amrnn.read(row.train)
+    stories = set(list(dict.fromkeys(one.story_key for one in questions))[: row.stories])
+    questions = [one for one in questions if one.story_key in stories]
+    if row.frozen:
+        model = _with_random_vectors(amrnn.Reader, row, [text for one in questions for text in one.texts()])
+    else:
+        model = amrnn.new(questions, preset=row.preset, **row.settings)  # type: ignore[arg-type]
+    return amrnn_case(model, questions, row.work, amrnn.read(row.dev) if row.work == "run" else ())
 
-    @cache
-    def batches(shards: int) -> Sequence[Sharded]:
-        if work == "train":
-            return _sample(story_batching.epochs(encoded, model.config), 1 if len(model.members) > 1 else 2, shards)
-        groups = [encoded.examples] if work == "predict" else [[one] for one in encoded.examples]
-        return [batch for group in groups for _, batch in prediction.batches(encoded._replace(examples=group))]
 
-    return Case(model, batches, amrnn.loss, prediction.predict_batch, amrnn.state_dict(model.member(0).params))
+def amrnn_case(
+    model: amrnn.Reader, questions: Sequence[amrnn.Question], work: str, dev: Sequence[amrnn.Question] = ()
+) -> Case:
+    if work == "single":
+        questions = list({one.story_key: one for one in questions}.values())[:_SINGLE_CALLS]
+    config, corpus = model.config, model.encode(questions)
+    jobs = [corpus]
+    if work == "single":
+        alone = [one._replace(items=[one.items[0]._replace(position=0)]) for one in corpus.examples]
+        jobs = [corpus._replace(examples=[one]) for one in alone]
+    calls = math.ceil(len(corpus.examples) / config.batch_size) if work in ("run", "train") else len(jobs)
+
+    def for_the_twin() -> Handover:
+        corpora: dict[str, Corpus] = {"train": twin_stories(corpus)}
+        if dev:
+            corpora["dev"] = twin_stories(model.encode(dev))
+        members = [amrnn.state_dict(model.member(i).params) for i in model.usable]
+        return Handover(twin_config(config), members, corpora, calls)
+
+    def predict_all() -> object:
+        return [predict(model.predictors, job) for job in jobs]
+
+    return Case(model, amrnn.loss, story_batching.epochs(corpus, config), predict_all, calls, for_the_twin)

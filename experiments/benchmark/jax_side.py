@@ -1,5 +1,6 @@
-"""The JAX process of one row. It also writes the weights and batches that the PyTorch process reads."""
+"""The JAX process of one row. It also writes the weights and examples that the PyTorch process reads."""
 
+import json
 import sys
 import time
 from functools import partial
@@ -9,52 +10,28 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from experiments.benchmark.cases import Case, model_case
-from experiments.benchmark.rows import BIGRU_FEATURES, ROWS, Row
+from experiments.benchmark.cases import model_case
+from experiments.benchmark.rows import BIGRU_FEATURES, Row
 from experiments.benchmark.worker import Makers, Work, seconds, serve
-from experiments.bridge import twin_arrays, twin_config
 from experiments.harness import environment
 from rnncore_jax import runtime
+from rnncore_jax.errors import InputError
 from rnncore_jax.model.storage import write_arrays
 from rnncore_jax.model.torch_format import export_gru
 from rnncore_jax.nn.bigru import Layers, bigru, init_bigru
 from rnncore_jax.nn.layouts import Scan
 from rnncore_jax.process import speed_up
-from rnncore_jax.train.step import Recipe, init_state
-from rnncore_jax.train.stepper import Stepper
+from rnncore_jax.text.display import one_line
 
 _LAYOUTS = (Scan("split"), Scan("plain"), *(Scan("fused", unroll) for unroll in (4, 8, 16, 32)))
 
 
-def train_work(case: Case) -> Work:
-    """The loop's own step, fed from host arrays as the loop feeds it. It has one device, as the twin has."""
-    recipe, batches = Recipe(case.model.params.config, case.loss), case.batches(1)
-    stepper = Stepper(recipe, jax.jit(partial(init_state, recipe))(case.model.params), jax.devices()[:1])
-    stepper.prepare(case.model.usable, batches[:1])
-    return lambda: stepper.run(batches, interrupted=lambda: False)
-
-
-def for_the_twin(case: Case) -> dict[str, np.ndarray]:
-    """The weights and the batches, under the names that `torch_side` reads."""
-    arrays = {f"weights/{name}": np.asarray(x) for name, x in case.first_member.items()}
-    for i, batch in enumerate(case.batches(1)):
-        arrays |= {f"{i}/{name}": x for name, x in twin_arrays(batch).items()}
-    return arrays
-
-
-def _model(row: Row, path: Path, data_dir: Path | None) -> tuple[Makers, dict[str, float]]:
-    case = model_case(row, data_dir)
-    batches = case.batches(1)
-    write_arrays(path, for_the_twin(case), twin_config(case.model.config))
-    facts: dict[str, float] = {"calls": len(batches)}
-    if row.work == "train":
-        return {"jax": partial(train_work, case)}, facts
-    members = case.model.predictors
-
-    def predict() -> object:
-        return [jax.device_get(case.predict(members, batch)[0]) for batch in batches]
-
-    return {"jax": lambda: predict}, facts
+def _model(row: Row, path: Path) -> tuple[Makers, dict[str, float]]:
+    """A whole run is timed in a process of its own, so here it has no work."""
+    case = model_case(row)
+    case.for_the_twin().write(path)
+    make = case.train if row.work == "train" else lambda: case.predict
+    return {} if row.work == "run" else {"jax": make}, {"calls": case.calls}
 
 
 def _flax(x: jax.Array, hidden: int) -> Work:
@@ -75,7 +52,7 @@ def _bigru(row: Row, path: Path, sweep: bool) -> tuple[Makers, dict[str, float]]
     batch, steps, hidden = row.shape
     x = np.random.default_rng(0).standard_normal((steps, batch, BIGRU_FEATURES), np.float32)  # Time-major suits both.
     layers = jax.jit(lambda: init_bigru(jax.random.key(0), "gru", BIGRU_FEATURES, hidden, 1, reset_after=True))()
-    write_arrays(path, {"x": x, **export_gru("gru", layers)})
+    write_arrays(path.with_suffix(".safetensors"), {"x": x, **export_gru("gru", layers)})
     inputs = jax.device_put((x, np.ones((batch, steps), bool)))
 
     def ours(scan: Scan) -> Work:
@@ -101,12 +78,16 @@ def set_up_jax() -> None:
     jax.config.update("jax_default_matmul_precision", "highest")  # True float32 on accelerators, as on the other side.
 
 
-def main(name: str, path: str, data_dir: str, sweep: str) -> None:
+def main(fields: str, path: str, sweep: str) -> None:
     set_up_jax()
-    row, folder = ROWS[name], Path(data_dir) if data_dir else None
-    makers, facts = _bigru(row, Path(path), bool(sweep)) if row.work == "bigru" else _model(row, Path(path), folder)
+    row = Row(*json.loads(fields))
+    try:
+        makers, facts = _bigru(row, Path(path), bool(sweep)) if row.work == "bigru" else _model(row, Path(path))
+    except InputError as error:
+        print(f"benchmark: {one_line(str(error))}", file=sys.stderr)
+        sys.exit(2)
     started = time.perf_counter()
-    work = makers.pop("jax")()
+    work = makers.pop("jax", lambda: tuple)()
     work()
     first = time.perf_counter() - started
     facts["compile_s"] = max(first - seconds(work, 0), 0)

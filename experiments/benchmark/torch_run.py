@@ -1,60 +1,76 @@
-"""A whole default SegBot run with the twin: read, batch, train, score every epoch and save the best weights.
-
-It borrows the library's readers, batches and metrics, which import JAX. That import's time is reported, and the
-driver takes it off.
-"""
+"""A whole run with the twins: batch, train, score every epoch and save the best weights. It never imports JAX."""
 
 import json
 import sys
-import time
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
 import torch
 
-from experiments.benchmark.torch_side import set_up_torch
-from experiments.twins.segbot import SegBot
+from experiments.benchmark.handover import Handover
+from experiments.benchmark.twin_work import Setup, Twins, set_up_torch
+from experiments.twins.base import Twin
+from experiments.twins.examples import in_steps, within_budget
 from experiments.twins.training import Trainer
+from segbot_jax.documents import Document
+from segbot_jax.metrics import merit
 
-_BUCKETS = 8  # The twin cannot pack sentences into lines, and compiles nothing, so it does best with more buckets.
+_BUDGET = 8192  # Units in a batch for scoring.
 
 
-def main(train_path: str, dev_path: str, out: str, epochs: str, device: str, setup: str) -> None:
-    started = time.perf_counter()
-    import segbot_jax as segbot
-    from experiments.bridge import twin_arrays, twin_config
-    from rnncore_jax.data.featurizer import Featurizer
-    from rnncore_jax.text.vocabulary import Vocabulary
-    from segbot_jax import batching, metrics, windows
-    from segbot_jax.corpus import encode_corpus
+def _scorer(given: Handover, twins: Twins) -> Callable[[Twin], float]:
+    """The score that `fit` keeps the best epoch by."""
+    groups = within_budget(given.corpora["dev"].examples, _BUDGET)
+    batches = twins.collate(given.corpora["dev"], groups)
 
-    borrowed = time.perf_counter() - started
-    set_up_torch()
-    torch.set_num_threads(int(setup.split()[-2]))
-    train, dev = segbot.read(train_path), segbot.read(dev_path)
-    featurizer = Featurizer(Vocabulary.of([document.units for document in train]))
-    config = segbot.Config(vocabulary_size=len(featurizer.vocabulary.words), buckets=_BUCKETS)
-    batches = batching.epochs(encode_corpus(train, featurizer, config), config)
-    held_out = encode_corpus(dev, featurizer, config)
-    dev_batches = [
-        (own, SegBot.batch(twin_arrays(b), device)) for own, b in windows.batches(held_out.table, held_out.sequences)
-    ]
-    model = SegBot(twin_config(config), packed=setup.startswith("packed")).to(device)
-    torch.nn.init.uniform_(model.nnEm.weight, -(32**-0.5), 32**-0.5)  # type: ignore[union-attr]
-    trainer, best = Trainer(model), 0.0
-    for epoch in range(1, int(epochs) + 1):
-        for group in batches.plan(epoch):
-            trainer.step(SegBot.batch(twin_arrays(batches.batch(group)), device))
-        starts = [{0} for _ in dev]
-        for own, batch in dev_batches:
-            for sequence, ends in zip(own, trainer.averaged.predict(batch).cpu().numpy()):
-                document, offset = held_out.origins[sequence]
-                starts[document].update([offset, *(offset + 1 + np.flatnonzero(ends)[:-1]).tolist()])
-        if (f1 := metrics.point_scores(dev, list(map(sorted, starts)))["f1"]) > best:
-            best = f1
-            torch.save(trainer.averaged.state_dict(), Path(out) / "best.pt")
-    print(json.dumps({"borrowed_s": borrowed, "dev_f1": best}))
+    def accuracy(model: Twin) -> float:
+        picked = [found.argmax(-1, keepdim=True) for found in twins.predict(model, batches)]
+        hits = sum(batch["right"].gather(-1, own).sum().item() for batch, own in zip(batches, picked))
+        return hits / sum(len(one["questions"]) for group in groups for one in group)
+
+    if not given.gold:
+        return accuracy
+    level = given.config["level"]
+    documents = [Document("", ["unit"] * one["units"], one["starts"], level=level) for one in given.gold]  # type: ignore
+
+    def of_segments(model: Twin) -> float:
+        starts = [set[int]() for _ in documents]
+        for group, found in zip(groups, twins.predict(model, batches)):
+            for one, ends in zip(group, found.float().numpy()):
+                first = one["offset"]
+                starts[one["document"]].update([first, *(first + 1 + np.flatnonzero(ends)[:-1]).tolist()])
+        return merit(documents, list(map(sorted, starts)))
+
+    return of_segments
+
+
+def run(given: Handover, setup: Setup, device: str, epochs: Sequence[int], out: Path) -> None:
+    """`epochs` has each member's number of them."""
+    torch.manual_seed(0)
+    torch.set_num_threads(setup.threads)
+    twins, corpus, rng = Twins(given, setup, device), given.corpora["train"], np.random.default_rng(0)
+    trainers, score, best = list(map(Trainer, twins.models)), _scorer(given, twins), [-1.0] * len(epochs)
+    out.mkdir()
+
+    def one_epoch(member: int) -> float | None:
+        if epoch > epochs[member]:
+            return None
+        twins.train(trainers[member], batches)
+        kept = trainers[member].kept()
+        if (found := score(kept)) > best[member]:
+            best[member] = found
+            torch.save(kept.state_dict(), out / f"{member}.pt")
+        return found
+
+    for epoch in range(1, max(epochs) + 1):
+        batches = twins.collate(corpus, in_steps(corpus.examples, given.steps, rng))
+        record = {"epoch": epoch, "dev": twins.each(one_epoch, range(len(epochs)))}
+        with (out / "metrics.jsonl").open("a") as file:
+            print(json.dumps(record), file=file)
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    path, setup, device, epochs, out = sys.argv[1:]
+    set_up_torch()
+    run(Handover.read(Path(path)), Setup(*json.loads(setup)), device, json.loads(epochs), Path(out))

@@ -81,15 +81,13 @@ class Worker:
             raise SystemExit(self._process.returncode or 1)
         return json.loads(line)
 
-    def ask(self, question: str) -> object:
-        print(question, file=self._process.stdin, flush=True)
-        return self.read()
-
     def figure(self, question: str) -> float:
-        return cast(float, self.ask(question))
+        print(question, file=self._process.stdin, flush=True)
+        return cast(float, self.read())
 
     def close(self) -> None:
-        self._process.communicate()
+        if self._process.returncode is None:
+            self._process.communicate()
 
 
 def time_process(arguments: Sequence[object], **variables: str) -> tuple[float, float, str]:

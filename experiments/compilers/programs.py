@@ -6,18 +6,25 @@ from typing import Literal, NamedTuple
 
 import jax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
-from jax.stages import Traced
+from jax.stages import Traced, Wrapped
 
 import amrnn_jax as amrnn
 import segbot_jax as segbot
+from amrnn_jax import batching as story_batching
+from amrnn_jax import shapes as story_shapes
+from amrnn_jax.prediction import predict_batch
 from experiments import stand_ins
-from experiments.benchmark.cases import amrnn_case, segbot_case
 from experiments.harness import Options
+from rnncore_jax.data.epochs import Epochs
+from rnncore_jax.model.ensemble import AnyModel
 from rnncore_jax.nn.arrays import Tree
 from rnncore_jax.nn.layouts import Layout
 from rnncore_jax.nn.shards import Sharded
 from rnncore_jax.train.devices import make_mesh, sharded_step, traced_for
-from rnncore_jax.train.step import Recipe, init_state
+from rnncore_jax.train.step import Loss, Recipe, init_state
+from segbot_jax import batching
+from segbot_jax.shapes import fitted_batches
+from segbot_jax.windows import decode_batch
 
 ModelName = Literal["segbot", "amrnn"]
 
@@ -38,17 +45,34 @@ class Tracing(NamedTuple):
     walks: list[int]  # The time steps of each pass through a GRU layer, forward and backward.
 
 
-def trace(program: Program, recurrence: Layout, devices: Sequence[jax.Device]) -> Tracing:
+class _Case(NamedTuple):
+    model: AnyModel
+    loss: Loss
+    epochs: Epochs[Sharded]
+    predict: Wrapped
+    to_predict: Sequence[Sharded]
+
+
+def _case(program: Program, recurrence: Layout) -> _Case:
     settings = Options(members=program.members, recurrence=recurrence)
     if program.model == "segbot":
         documents = stand_ins.full_windows() if program.long else stand_ins.sentences()
-        case = segbot_case(segbot.new(documents, **settings), documents, program.work)
-    else:
-        questions = stand_ins.stories(stand_ins.LONGEST_STORY * (8 if program.long else 1))
-        case = amrnn_case(amrnn.new(questions, **settings), questions, program.work)
-    mesh = make_mesh(program.members, devices)
-    shards = mesh.shape["batch"] if program.work == "train" else 1
-    batch = max(case.batches(shards), key=lambda one: sum(_time_steps(one)))
+        segmenter = segbot.new(documents, **settings)
+        corpus = segmenter.encode(documents)
+        batches = [batch for _, batch in fitted_batches(corpus.table, corpus.sequences)]
+        return _Case(segmenter, segbot.loss, batching.epochs(corpus, segmenter.config), decode_batch, batches)
+    questions = stand_ins.stories(stand_ins.LONGEST_STORY * (8 if program.long else 1))
+    reader = amrnn.new(questions, **settings)
+    stories = reader.encode(questions)
+    story_batches = [batch for _, batch in story_shapes.batches(stories)]
+    return _Case(reader, amrnn.loss, story_batching.epochs(stories, reader.config), predict_batch, story_batches)
+
+
+def trace(program: Program, recurrence: Layout, devices: Sequence[jax.Device]) -> Tracing:
+    case, mesh = _case(program, recurrence), make_mesh(program.members, devices)
+    shards = mesh.shape["batch"]
+    batches = case.to_predict if program.work == "predict" else [case.epochs.batch(case.epochs.plan(1)[0], shards)]
+    batch = max(batches, key=lambda one: sum(_time_steps(one)))
     if program.work == "predict":
         with traced_for(mesh):
             traced = case.predict.trace(_placed(case.model.predictors, mesh, "members"), _placed(batch, mesh, None))

@@ -1,5 +1,7 @@
 """AMRNN in PyTorch. Load it with `amrnn_jax.state_dict`."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -7,11 +9,9 @@ from torch.nn import functional
 
 from experiments.twins.base import Twin
 from experiments.twins.config import Config
-from experiments.twins.layers import Arrays, Batch, embed, make_bigru, make_table, tensors, trimmed_tokens
+from experiments.twins.examples import Asked, Example, Table, distinct_tokens, padded
+from experiments.twins.layers import Arrays, Batch, embed, make_bigru, make_table, tensors
 from experiments.twins.matching import Matching
-
-_BY_STORY: tuple[str, ...] = ("story", "story_mask", "sentence_ends", "choice_mask", "right", "evidence")
-_BY_STORY += ("text_lines.first", "text_lines.last", "packed_words.slot", "packed_words.text")
 
 
 class AMRNN(Twin):
@@ -27,25 +27,42 @@ class AMRNN(Twin):
         self.evidence = nn.Parameter(torch.zeros(config["evidence_size"])) if config["evidence"] else None
 
     @staticmethod
-    def batch(arrays: Arrays, device: str = "cpu") -> Batch:
-        """A JAX batch without its static padding, and with each question and choice on a row of its own."""
-        real = arrays["story_mask"].sum(1) > 0
-        own = {name: array[real] for name, array in arrays.items() if name in _BY_STORY}
-        lengths, asked = own["story_mask"].sum(1), own["choice_mask"].sum(2) > 0
-        exists = np.concatenate([asked[..., None], own["choice_mask"]], 2)[:, : asked.sum(1).max()]
-        first, last = (own[f"text_lines.{end}"][:, : exists.shape[1]][exists] for end in ("first", "last"))
-        places = np.minimum(first + np.arange((last - first).max() + 1)[:, None], last)
-        texts, story = arrays["texts"].ravel()[places], own["story"][:, : lengths.max()].T
-        batch = {"story": story, "story_lengths": lengths, "texts": texts, "text_lengths": last - first + 1}
+    def collate(table: Table, examples: Sequence[Example], device: str = "cpu") -> Batch:
+        """Each question and each choice has a row of its own, which `slot` names."""
+        story, story_mask = padded([one["units"] for one in examples])
+        texts, text_mask = padded([text for one in examples for asked in one["questions"] for text in asked["texts"]])
+        tokens, (story, texts) = distinct_tokens(table, story, texts)
+        sentence_ends = np.zeros_like(story_mask)
+        for row, example in enumerate(examples):
+            sentence_ends[row, example["ends"]] = True
+        exists, right, evidence = _by_question(examples)
+        lengths = text_mask.sum(1)
+        batch = tokens | {"story": story.T, "story_lengths": story_mask.sum(1), "story_mask": story_mask}
+        batch |= {"sentence_ends": sentence_ends, "texts": texts.T, "text_lengths": lengths}
         batch |= {"slot": np.maximum(exists.cumsum() - 1, 0).reshape(exists.shape)}
-        batch |= {name: own[name][:, : lengths.max()] for name in ("story_mask", "sentence_ends")}
-        batch |= {name: own[name][:, : exists.shape[1]] for name in ("choice_mask", "right", "evidence")}
-        if "packed_words.text" in own:
-            text = own["packed_words.text"][:, : (own["packed_words.text"] >= 0).sum(1).max()]
-            number = np.take_along_axis(batch["slot"].reshape(len(text), -1), np.maximum(text, 0), 1)
-            position = np.where(text >= 0, own["packed_words.slot"][:, : text.shape[1]] - first[number], 0)
-            batch |= {"word_text": text, "word_place": position * len(first) + number}
-        return tensors(trimmed_tokens(arrays, story, texts) | batch, device)
+        batch |= {"choice_mask": exists[..., 1:], "right": right, "evidence": evidence}
+        return tensors(batch | _text_words(exists, text_mask), device)
+
+    @staticmethod
+    def examples_in(arrays: Arrays) -> list[Example]:
+        def asked(row: int, column: int) -> Asked:
+            choices = arrays["choice_mask"][row, column].sum()
+            first, last = (arrays[f"text_lines.{end}"][row, column, : 1 + choices] for end in ("first", "last"))
+            return Asked(
+                texts=[arrays["texts"].ravel()[start : end + 1].tolist() for start, end in zip(first, last)],
+                answers=np.flatnonzero(arrays["right"][row, column]).tolist(),
+                evidence=arrays["evidence"][row, column, :choices].tolist(),
+            )
+
+        return [
+            Example(
+                units=arrays["story"][row, mask].tolist(),
+                ends=np.flatnonzero(arrays["sentence_ends"][row]).tolist(),
+                questions=[asked(row, column) for column in range(arrays["choice_mask"][row].any(1).sum())],
+            )
+            for row, mask in enumerate(arrays["story_mask"])
+            if mask.any()
+        ]
 
     def hops(self, query: Tensor, story: Tensor, mask: Tensor) -> tuple[Tensor, list[Tensor]]:
         attention, norms = [], story.norm(dim=-1).clamp_min(1e-6)[:, None]
@@ -98,3 +115,29 @@ class AMRNN(Twin):
     @torch.inference_mode()
     def predict(self, batch: Batch) -> Tensor:
         return self(batch)[0].masked_fill(~batch["choice_mask"], -1e30).softmax(-1)
+
+
+def _by_question(examples: Sequence[Example]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Which texts exist, which choices are right, and their evidence, each as [stories, questions, ...]."""
+    questions = [one["questions"] for one in examples]
+    choices = max(len(asked["texts"]) - 1 for own in questions for asked in own)
+    shape = len(examples), max(map(len, questions))
+    exists, right = np.zeros((*shape, 1 + choices), bool), np.zeros((*shape, choices), bool)
+    evidence = np.zeros((*shape, choices, len(questions[0][0]["evidence"][0])), np.float32)
+    for row, own in enumerate(questions):
+        for column, asked in enumerate(own):
+            exists[row, column, : len(asked["texts"])] = True
+            right[row, column, asked["answers"]] = True
+            evidence[row, column, : len(asked["evidence"])] = asked["evidence"]
+    return exists, right, evidence
+
+
+def _text_words(exists: np.ndarray, text_mask: np.ndarray) -> dict[str, np.ndarray]:
+    """For the matching reader: each story's words of questions and choices, as their text and their encoded place."""
+    story, text = np.nonzero(exists.reshape(len(exists), -1))
+    number, position = np.nonzero(text_mask)
+    counts = np.bincount(story[number])
+    is_word = np.arange(counts.max()) < counts[:, None]
+    word_text, word_place = np.full(is_word.shape, -1), np.zeros(is_word.shape, int)
+    word_text[is_word], word_place[is_word] = text[number], position * len(text_mask) + number
+    return {"word_text": word_text, "word_place": word_place}

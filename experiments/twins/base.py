@@ -1,11 +1,13 @@
 """What both twins are: a module with a loss and a prediction, whose state dict says what its shapes cannot."""
 
 import json
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
 
 from experiments.twins.config import Config
+from experiments.twins.examples import Example, Table
 from experiments.twins.layers import Arrays, Batch
 
 _SETTINGS = "settings"  # The entry that `import_torch` reads: JSON, as bytes.
@@ -23,8 +25,18 @@ class Twin(nn.Module):
         self.register_load_state_dict_pre_hook(_check_settings)
 
     @staticmethod
-    def batch(arrays: Arrays, device: str = "cpu") -> Batch:
+    def collate(table: Table, examples: Sequence[Example], device: str = "cpu") -> Batch:
         raise NotImplementedError
+
+    @staticmethod
+    def examples_in(arrays: Arrays) -> list[Example]:
+        """Those of a JAX batch."""
+        raise NotImplementedError
+
+    @classmethod
+    def batch(cls, arrays: Arrays, device: str = "cpu") -> Batch:
+        """A JAX batch, without the padding and the packing that only static shapes need."""
+        return cls.collate(Table(arrays["tokens.ids"], arrays["tokens.vectors"]), cls.examples_in(arrays), device)
 
     def loss(self, batch: Batch) -> Tensor:
         raise NotImplementedError

@@ -18,7 +18,9 @@ class Config(TypedDict):
     clip: float
     average: float
     members: int
+    precision: str
     # SegBot's.
+    level: str
     decoder: str
     pointer: str
     normalize_inputs: bool

@@ -12,12 +12,12 @@ from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 from experiments.twins.config import Config
 from experiments.twins.paper_gru import PaperGRU
 
-Arrays = Mapping[str, np.ndarray]  # A JAX batch, by field name.
+Arrays = Mapping[str, np.ndarray]  # By name, such as the fields of a JAX batch.
 Batch = dict[str, Tensor]
 
 
 def tensors(arrays: Arrays, device: str) -> Batch:
-    batch = {name: torch.tensor(array) for name, array in arrays.items()}
+    batch = {name: torch.from_numpy(np.ascontiguousarray(array)) for name, array in arrays.items()}
     return on_device({name: x.long() if x.dtype == torch.int32 else x for name, x in batch.items()}, device)
 
 
@@ -26,11 +26,6 @@ def on_device(batch: Batch, device: str) -> Batch:
     if device == "cpu":
         return batch
     return {name: x if name.endswith("lengths") else x.to(device, non_blocking=True) for name, x in batch.items()}
-
-
-def trimmed_tokens(arrays: Arrays, *indices: np.ndarray) -> dict[str, np.ndarray]:
-    used = 1 + max(index.max() for index in indices)
-    return {"ids": arrays["tokens.ids"][:used], "vectors": arrays["tokens.vectors"][:used]}
 
 
 def make_table(config: Config) -> nn.Embedding | None:

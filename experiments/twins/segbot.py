@@ -1,5 +1,7 @@
 """SegBot in PyTorch, under the authors' state-dict names. Load it with `segbot_jax.state_dict`."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -7,7 +9,8 @@ from torch.nn import functional
 
 from experiments.twins.base import Twin
 from experiments.twins.config import Config
-from experiments.twins.layers import Arrays, Batch, embed, make_bigru, make_table, tensors, trimmed_tokens
+from experiments.twins.examples import Example, Table, distinct_tokens, padded
+from experiments.twins.layers import Arrays, Batch, embed, make_bigru, make_table, tensors
 from experiments.twins.paper_gru import PaperGRU
 
 
@@ -24,21 +27,25 @@ class SegBot(Twin):
         self.nnV = nn.Linear(width, 1, bias=False)
 
     @staticmethod
-    def batch(arrays: Arrays, device: str = "cpu") -> Batch:
-        """A JAX batch without the padding that only static shapes need."""
-        real = arrays["mask"].any(1)
-        lengths, ends = arrays["mask"][real].sum(1), arrays["ends"][real]
-        index, ends = arrays["indices"][real, : lengths.max()], ends[:, : (ends >= 0).sum(1).max()]
-        starts = np.minimum(np.hstack([0 * ends[:, :1], ends[:, :-1] + 1]), index.shape[1] - 1)
-        row, segment = np.nonzero(ends >= 0)
-        gold = {"row": row, "segment": segment, "start": starts[row, segment], "end": ends[row, segment]}
-        units = {
-            "index": index.T,
-            "first": np.take_along_axis(index, starts, 1).T,
-            "lengths": lengths,
-            "counts": lengths,
-        }
-        return tensors(trimmed_tokens(arrays, index) | gold | units, device)
+    def collate(table: Table, examples: Sequence[Example], device: str = "cpu") -> Batch:
+        units, mask = padded([one["units"] for one in examples])
+        tokens, (index,) = distinct_tokens(table, units)
+        batch = tokens | {"index": index.T, "lengths": mask.sum(1), "counts": mask.sum(1)}
+        if not examples[0]["ends"]:
+            return tensors(batch, device)
+        ends, is_segment = padded([one["ends"] for one in examples])
+        starts = np.pad(ends[:, :-1] + 1, ((0, 0), (1, 0))) * is_segment
+        row, segment = np.nonzero(is_segment)
+        gold = {"row": row, "segment": segment, "start": starts[is_segment], "end": ends[is_segment]}
+        return tensors(batch | gold | {"first": np.take_along_axis(index, starts, 1).T}, device)
+
+    @staticmethod
+    def examples_in(arrays: Arrays) -> list[Example]:
+        return [
+            Example(units=indices[mask].tolist(), ends=ends[ends >= 0].tolist())
+            for indices, mask, ends in zip(arrays["indices"], arrays["mask"], arrays["ends"])
+            if mask.any()
+        ]
 
     def _encode(self, batch: Batch) -> tuple[Tensor, Tensor, Tensor | None]:
         rows = embed(self.nnEm, batch, self.config, self.training)

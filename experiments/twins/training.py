@@ -38,3 +38,10 @@ class Trainer:
                     self._average, self.weights, 1 - min(config["average"], self.steps / (self.steps + 9))
                 )
         return loss.detach()
+
+    def kept(self) -> Twin:
+        """The model that is scored and saved: the average, or without one a copy of the weights as they stand."""
+        if not self.model.config["average"]:
+            with torch.no_grad():
+                torch._foreach_copy_(self._average, self.weights)
+        return self.averaged

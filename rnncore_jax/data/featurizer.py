@@ -64,5 +64,5 @@ class Featurizer:
                 table = Table(ids[flat], word_vectors(self.source, plain, cache))
         else:
             vectors = np.zeros((len(words), 0), np.float32) if self.source is None else self.source.lookup(words)
-            return Table(ids, vectors), split_like(flat, sequences)
+            return Table(ids, vectors, is_by_word=True), split_like(flat, sequences)
         return table, split_like(np.arange(len(flat), dtype=np.int32), sequences)

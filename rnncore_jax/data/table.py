@@ -38,6 +38,7 @@ class Table:
     ids: Int[np.ndarray, "rows features"]
     vectors: Real[np.ndarray, "rows width"] | StreamedVectors  # Bags of words are kept as bytes.
     chunks: Chunks | None = None
+    is_by_word: bool = False  # Whether all occurrences of a word share a row.
 
     def measure(self, sequences: Sequence[Rows], at_least: int = 1) -> Sizes:
         rows = distinct(sequences)

@@ -173,6 +173,11 @@ class Settings:
         return Origin(self.vectors, self.encoder, self.encoder_layers)
 
     @property
+    def reads_sentences(self) -> bool:
+        """Whether a unit of the input is a whole sentence, not a word."""
+        return False
+
+    @property
     def learned_size(self) -> int:
         """Beside pretrained vectors, a learned embedding is there only for the hashed features."""
         return self.embedding_size if self.hashes or not self.vector_size else 0

@@ -8,6 +8,7 @@ from typing import ClassVar, Generic, Never, Self, TypeVar, cast
 
 import jax
 import numpy as np
+from jax.stages import Lowered
 
 from rnncore_jax.data.featurizer import Featurizer
 from rnncore_jax.errors import InputError
@@ -25,7 +26,8 @@ from rnncore_jax.model.storage import visible_files
 from rnncore_jax.model.weights import starting_weights, with_encoder
 from rnncore_jax.nn.layouts import Layout
 from rnncore_jax.nn.trees import from_named, named, select
-from rnncore_jax.runtime import check_not_forked
+from rnncore_jax.runtime import check_not_forked, compile_all
+from rnncore_jax.text.encoder import Encoder
 
 Params = TypeVar("Params", bound=ModelParams[Settings], covariant=True)
 Value = TypeVar("Value")
@@ -38,6 +40,7 @@ class Model(Generic[Config, Params]):
     params: Params
     featurizer: Featurizer
     members: tuple[Member, ...]
+    is_warm: bool = dataclasses.field(default=False, init=False)
 
     kind: ClassVar[str]
     config_type: ClassVar[type[Settings]]
@@ -134,6 +137,23 @@ class Model(Generic[Config, Params]):
 
     def contents(self) -> Contents:
         return Contents(self.kind, self.config.as_json(), named(self.params.weights()), self.featurizer, self.members)
+
+    def warm_up(self) -> Self:
+        """Compile a few standard shapes now, and keep to them from here on, so that no request waits for the compiler.
+
+        docs/performance.md tells which calls and inputs that covers.
+        """
+        if self.config.train_encoder:
+            raise InputError("warm_up needs a frozen encoder: the shapes of a fine-tuned one follow each text")
+        if isinstance(self.featurizer.source, Encoder):
+            self.featurizer.source.warm_up(sentences=self.config.reads_sentences)
+        compile_all(self.standard_programs())
+        object.__setattr__(self, "is_warm", True)
+        return self
+
+    def standard_programs(self) -> Iterable[Lowered]:
+        """Each model knows its own."""
+        raise NotImplementedError
 
     def evaluate(self, examples: Iterable[Never]) -> Scores:
         """Each model scores its own kind of example."""

@@ -21,12 +21,12 @@ from tokenizers import Tokenizer
 from rnncore_jax.errors import InputError
 from rnncore_jax.nn import bert as transformer
 from rnncore_jax.nn.bert import Bert
-from rnncore_jax.runtime import cache_folder, check_not_forked, compiled, two_at_a_time
+from rnncore_jax.runtime import cache_folder, check_not_forked, compile_all, compiled, two_at_a_time
 from rnncore_jax.text.cache import cached, not_cached
 from rnncore_jax.text.hub import Repository
 from rnncore_jax.text.pooling import Pooling
 from rnncore_jax.text.pretrained import read_architecture, read_bert
-from rnncore_jax.text.shapes import fixed_batches, padded, snug_batches
+from rnncore_jax.text.shapes import Sizes, padded, round_up, snug_batches, standard_batches
 from rnncore_jax.text.streams import in_groups
 from rnncore_jax.text.word_pieces import read_tokenizer
 
@@ -34,6 +34,7 @@ _CHUNK = 256  # Word pieces that the encoder reads at once, for word vectors.
 _WORD = 16  # Pieces kept of one word.
 _CHARACTERS_A_PIECE = 200  # More than any has. Text beyond what the kept pieces could span is never split.
 _MANY_CHUNKS = 1000  # A job of this size repays compiling more shapes.
+_STANDARD_PIECES = 256  # In a batch of any smaller job.
 _WORDS_A_ROUND = 100_000  # Held at once while the cache is filled.
 _log = logging.getLogger(__name__)
 _word_states = compiled(transformer.word_vectors)
@@ -46,6 +47,7 @@ class Encoder:
     table: Float[np.ndarray, "pieces width"]
     tokenizer_json: str
     pooling: Pooling = field(default_factory=Pooling)
+    is_warm: bool = field(default=False, init=False)
 
     @classmethod
     def load(cls, name: str, layers: int = 0, pooled: bool = True, prefix: str | None = None) -> Self:
@@ -134,11 +136,20 @@ class Encoder:
         ids, mask = padded(chunks, rows, min(length, len(self.bert.positions)))
         return self.table[ids], mask
 
+    def warm_up(self, sentences: bool) -> None:
+        """Compile every standard shape for the vectors of words, or of sentences. From then on no job gets others."""
+        function, longest = (_last_states, self.pooling.max_length) if sentences else (_word_states, _CHUNK)
+        longest = min(longest, len(self.bert.positions))
+        shapes = {(one["rows"], one["length"]) for single in (True, False) for one in _standard_shapes(longest, single)}
+        compile_all(function.lower(self._on_device, *self.inputs([], *shape)) for shape in shapes)
+        object.__setattr__(self, "is_warm", True)
+
     def _run(self, function: Wrapped, chunks: list[list[int]]) -> Iterator[tuple[int, np.ndarray]]:
         """Each chunk's index, and the states of its pieces."""
         check_not_forked()
-        is_large = len(chunks) >= _MANY_CHUNKS
-        batches = list((snug_batches if is_large else fixed_batches)(list(map(len, chunks)), budget=2048))
+        lengths, is_large = list(map(len, chunks)), len(chunks) >= _MANY_CHUNKS and not self.is_warm
+        shapes = _standard_shapes(max(lengths, default=0), single=len(chunks) == 1)
+        batches = list(snug_batches(lengths, budget=2048) if is_large else standard_batches(lengths, shapes))
         calls = (
             (self._on_device, *self.inputs([chunks[i] for i in chosen], sizes["rows"], sizes["length"]))
             for chosen, sizes in batches
@@ -187,6 +198,12 @@ class Encoder:
             return [vectors[i] for i in range(len(part))]
 
         return np.stack(cached(self._cache_name("sentences"), sentences, compute) if cache else compute(sentences))
+
+
+def _standard_shapes(longest: int, single: bool) -> list[Sizes]:
+    """One for each doubling of the length."""
+    lengths = [2**power for power in range(5, round_up(max(longest, 32)).bit_length())]
+    return [{"rows": 1 if single else max(1, _STANDARD_PIECES // length), "length": length} for length in lengths]
 
 
 def count_layers(name: str) -> int:

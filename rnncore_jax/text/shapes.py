@@ -1,5 +1,6 @@
 """Ragged sequences as arrays of a few fixed shapes, because each new shape is compiled anew."""
 
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
 
@@ -39,6 +40,36 @@ def round_up(size: int, fine: bool = False) -> int:
     return power * 3 // 4 if fine and size <= power * 3 // 4 else power
 
 
+def standard_batches(
+    lengths: Sequence[int], shapes: Sequence[Sizes], fits: Callable[[list[int], Sizes], bool] = lambda *_: True
+) -> Iterator[tuple[list[int], Sizes]]:
+    """Indices and sizes for prediction, in shapes that are known beforehand. These are in order of their `length`.
+
+    The longest sequence picks the first shape that it fits, and the next longest fill that up, as far as `fits` allows.
+
+    >>> list(standard_batches([3, 9, 2, 1], [{"rows": 4, "length": 4}, {"rows": 2, "length": 16}]))
+    [([1, 0], {'rows': 2, 'length': 16}), ([2, 3], {'rows': 4, 'length': 4})]
+    """
+
+    def as_many_as_fit(candidates: list[int], shape: Sizes) -> list[int]:
+        def overflows(last: int) -> bool:
+            return not fits(candidates[: last + 1], shape)
+
+        return candidates[: bisect_left(range(len(candidates)), True, lo=1, key=overflows)]
+
+    order, taken = _longest_first(lengths), 0
+    while taken < len(order):
+        shape = next(shape for shape in shapes if shape["length"] >= lengths[order[taken]])
+        chosen = as_many_as_fit(order[taken : taken + shape["rows"]], shape)
+        yield chosen, shape
+        taken += len(chosen)
+
+
+def is_large_job(lengths: Sequence[int], budget: int) -> bool:
+    """Whether it repays compiling shapes of its own, given the units that a batch may hold."""
+    return sum(lengths) > 8 * budget
+
+
 def fixed_batches(
     lengths: Sequence[int], budget: int, measure: Callable[[list[int]], Sizes] = lambda _: {}, shortest: int = 32
 ) -> Iterator[tuple[list[int], Sizes]]:
@@ -47,11 +78,13 @@ def fixed_batches(
     Sizes are `rows`, `length`, and whatever `measure` gives. Only a large job repays compiling the finer shapes.
     The longest sequences go first, and shorter ones fill up their batch, so only the last batch has empty rows.
     """
-    fine, shapes = sum(lengths) > 8 * budget, defaultdict(list)
-    order, taken = np.argsort(np.negative(lengths), kind="stable").tolist(), 0
+    fine, shapes = is_large_job(lengths, budget), defaultdict[tuple[int, int], list[list[int]]](list)
+    order, taken = _longest_first(lengths), 0
     while left := len(order) - taken:
         length = max(lengths[order[taken]], shortest // 2 if fine else shortest)
         length = round_up(length, fine or length > 512)
+        if not fine:  # Some padding costs less than one more compilation.
+            length = min((known for _, known in shapes if known <= 2 * length), default=length)
         rows = max(1, budget // length)
         if (rows, length) not in shapes:
             rows = min(rows, 1 if left == 1 else 8 if left <= 8 else rows)
@@ -68,7 +101,7 @@ def snug_batches(lengths: Sequence[int], budget: int) -> Iterator[tuple[list[int
     >>> list(snug_batches([3, 19, 9, 18], budget=40))
     [([1, 3], {'rows': 2, 'length': 20}), ([2, 0], {'rows': 4, 'length': 10})]
     """
-    order, taken = np.argsort(np.negative(lengths), kind="stable").tolist(), 0
+    order, taken = _longest_first(lengths), 0
     while taken < len(order):
         longest = lengths[order[taken]]
         step = max(1, round_up(longest) // 8)
@@ -82,3 +115,7 @@ def largest(needs: Iterable[Sizes]) -> Sizes:
     """The sizes that meet every need."""
     first, *others = needs
     return {name: max(need[name] for need in (first, *others)) for name in first}
+
+
+def _longest_first(lengths: Sequence[int]) -> list[int]:
+    return np.argsort(np.negative(lengths), kind="stable").tolist()

@@ -1,6 +1,5 @@
 """Feeding batches to the compiled step: one program per batch shape, and one call of it per group of members."""
 
-import os
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
@@ -20,7 +19,7 @@ from rnncore_jax.model.config import Settings
 from rnncore_jax.model.params import ModelParams
 from rnncore_jax.nn.shards import Sharded
 from rnncore_jax.nn.trees import select
-from rnncore_jax.runtime import can_compile_side_by_side
+from rnncore_jax.runtime import compile_all
 from rnncore_jax.train.devices import make_mesh, shard_batch, shard_state, sharded_step, to_host
 from rnncore_jax.train.groups import halved, in_groups_of, shrunk, usual_group_size
 from rnncore_jax.train.hosts import on_any_host
@@ -54,7 +53,9 @@ class Stepper:
         """Put these members on the devices, in groups that fit, and compile the step for a batch of each shape."""
         ways = self._mesh.shape["members"]
         self._regroup(shrunk(self.group_size, len(active), ways), active)
-        batches = [] if self._programs else [shard_batch(batch, self._mesh) for batch in samples]
+        if self._programs:
+            return
+        batches = [shard_batch(batch, self._mesh) for batch in samples]
         while not self._programs:
             can_shrink = self.group_size > ways and not self._config.group_size
             try:
@@ -137,12 +138,8 @@ class Stepper:
         self._groups = groups
 
     def _compile(self, batches: Sequence[Sharded]) -> None:
-        """XLA compiles a program mostly on one core, so where it can, it compiles the buckets' side by side."""
         lowered = (self._step.lower(self._states[0], batch) for batch in batches)
-        with ThreadPoolExecutor(os.cpu_count()) as pool:  # Each takes hundreds of megabytes.
-            each = pool.map if can_compile_side_by_side() else map
-            self._programs = dict(zip(map(_shapes, batches), each(lambda program: program.compile(), lowered)))
-        return_freed_memory()
+        self._programs = dict(zip(map(_shapes, batches), compile_all(lowered)))
 
     def _memory(self) -> int:
         """Bytes on each device: the largest step, whose new state replaces the old, and the other groups' states."""

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import amrnn_jax as amrnn
-from amrnn_jax import evidence, prediction
+from amrnn_jax import evidence, shapes
 from tests.support import QUESTIONS, SMALL, assert_close, python
 
 
@@ -84,4 +84,4 @@ def test_long_choices_count_towards_a_batchs_size(reader):
         return amrnn.Question("", story, "Who?", [f"{i} " + "a " * 1000 for i in range(40)])
 
     corpus = reader.encode([question(story) for story in ("A fox hid.", "A fox hid.", "A hen sang.")])
-    assert [batch.examples.size for _, batch in prediction.batches(corpus)] == [1, 1, 1]
+    assert [batch.examples.size for _, batch in shapes.batches(corpus)] == [1, 1, 1]

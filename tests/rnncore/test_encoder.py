@@ -19,7 +19,7 @@ from rnncore_jax.text.encoder import Encoder
 from rnncore_jax.text.hub import Repository
 from segbot_jax.batching import epochs
 from segbot_jax.toy import clauses
-from tests.support import QUESTIONS, SMALL, assert_close
+from tests.support import QUESTIONS, SMALL, assert_close, compilations
 
 torch = pytest.importorskip("torch")
 transformers = pytest.importorskip("transformers")
@@ -63,6 +63,21 @@ def test_equal_to_transformers(tmp_path, family):
     assert_close(
         encoder.word_vectors([["the", "pump", "stopped"]]), np.stack([upper[1], upper[2], upper[3:5].mean(0)]), 1e-4
     )
+
+
+@pytest.mark.parametrize("level", ["edu", pytest.param("topic", marks=pytest.mark.slow)])
+def test_a_warm_model_compiles_nothing_for_its_encoder(level, tmp_path):
+    build(tmp_path, positions=70, layers=1)
+    train = [segbot.Document("a", ["the", "pump"], [0], level=level)]
+    model = segbot.new(train, **SMALL | {"encoder": str(tmp_path), "window": 8}).warm_up()
+    sentences = ["the pump stopped " * count + "." for count in (1, 12, 40)]
+    with compilations() as compiled:
+        model.segment_many([*sentences, " ".join(sentences), *(f"the {n} pump" for n in range(1100))])
+        for sentence in sentences:
+            model.segment(sentence)
+    assert not compiled
+    with pytest.raises(segbot.InputError, match="warm_up needs a frozen encoder"):
+        segbot.new(clauses(2, 0), encoder=str(tmp_path), fine_tune=True).warm_up()
 
 
 def test_products_in_bfloat16_are_a_little_different(tmp_path):

@@ -1,0 +1,37 @@
+"""What the benchmark finds for a row. These are the keys of its JSON."""
+
+from typing import TypedDict
+
+
+class Result(TypedDict, total=False):
+    name: str
+    kind: str  # "whole run", "model" or "bigru".
+    ratio: float
+    jax_ms: float
+    torch_ms: float
+    jax_mb: float
+    torch_mb: float
+    jax_setup: str
+    torch_setup: str
+    device: str
+    platform: str
+    torch_device: str
+    versions: dict[str, str]
+    settings: dict[str, object]
+
+    # Of every row but a whole run.
+    jax_spread: float
+    torch_spread: float
+    compile_s: float
+    compile_s_by_setup: dict[str, float]
+    share_of_peak: float
+    others_ms: dict[str, float]
+
+    # Of a whole run. An ensemble's score is the mean of its members' own.
+    epochs: int
+    jax_dev_score: float
+    torch_dev_score: float
+    jax_dev_f1: float  # The same, for SegBot.
+    torch_dev_f1: float
+    jax_ms_to_score: float  # Until it first had the lower of the two scores.
+    torch_ms_to_score: float

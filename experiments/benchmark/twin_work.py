@@ -1,0 +1,156 @@
+"""The ways to run the twins, and finding the fastest."""
+
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from itertools import product
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+import torch
+
+from experiments.benchmark.handover import Handover
+from experiments.benchmark.worker import Work, seconds
+from experiments.twins.amrnn import AMRNN
+from experiments.twins.base import Twin
+from experiments.twins.examples import Corpus, Example, in_steps, within_budget
+from experiments.twins.layers import Batch, on_device
+from experiments.twins.segbot import SegBot
+from experiments.twins.training import Trainer
+from rnncore_jax.allocator import keep_freed_memory
+
+Member = TypeVar("Member")
+Result = TypeVar("Result")
+CORES = torch.get_num_threads()
+_BUDGETS = (2048, 8192, 32768)  # Units in a batch for prediction.
+_TRIAL_STEPS = 3
+
+
+class Setup(NamedTuple):
+    packed: bool = False
+    threads: int = CORES  # Within each operation.
+    side_by_side: int = 1  # Members that run at once, each in a thread of its own.
+    budget: int | None = None
+    compiled: bool = False
+
+    def __str__(self) -> str:
+        parts = ["packed" if self.packed else "padded", *["compiled"] * self.compiled]
+        parts += [f"{self.budget:,} units a batch"] if self.budget else []
+        parts += [f"{self.side_by_side} members at once"] if self.side_by_side > 1 else []
+        return ", ".join([*parts, f"{self.threads} thread{'s' * (self.threads > 1)}"])
+
+
+def set_up_torch() -> None:
+    keep_freed_memory()
+    torch.set_flush_denormal(True)  # As XLA does.
+    torch.backends.cudnn.allow_tf32 = False  # Plain products are true float32 already.
+
+
+class Twins:
+    """The members of a row, in one setup."""
+
+    def __init__(self, given: Handover, setup: Setup, device: str) -> None:
+        self._config, self._setup, self._device = given.config, setup, device
+        self._kind: type[Twin] = AMRNN if "hops" in given.config else SegBot
+        self._pool = ThreadPoolExecutor(setup.side_by_side, initializer=self._set_up_thread)
+        self.models = list(map(self._load, given.members))
+
+    def _set_up_thread(self) -> None:
+        torch.set_num_threads(self._setup.threads)
+        torch.set_flush_denormal(True)
+
+    def _load(self, weights: Mapping[str, np.ndarray]) -> Twin:
+        model = self._kind(self._config, self._setup.packed)  # type: ignore[call-arg]
+        model.load_state_dict({name: torch.tensor(array) for name, array in weights.items()})
+        model = model.to(self._device).eval()
+        if self._setup.compiled:  # Dynamo does not trace nn.GRU, so the attention is what it can fuse.
+            if matching := getattr(model, "matching", None):
+                matching.compile(dynamic=True)
+            else:
+                attention = "hops" if self._kind is AMRNN else "point"
+                setattr(model, attention, torch.compile(getattr(model, attention), dynamic=True))
+        return model
+
+    def collate(self, corpus: Corpus, groups: Iterable[Sequence[Example]]) -> list[Batch]:
+        """On the host, as JAX's are. All members share them."""
+        batches = [self._kind.collate(corpus.table, group) for group in groups]
+        if self._device == "cuda":
+            return [{name: x.pin_memory() for name, x in batch.items()} for batch in batches]
+        return batches
+
+    def each(self, function: Callable[[Member], Result], members: Iterable[Member]) -> list[Result]:
+        is_low = self._config["precision"] == "bfloat16"
+
+        def in_precision(member: Member) -> Result:
+            if not is_low:
+                return function(member)
+            with torch.autocast(self._device, torch.bfloat16, cache_enabled=False):
+                return function(member)
+
+        return list((self._pool.map if self._setup.side_by_side > 1 else map)(in_precision, members))
+
+    def train(self, trainer: Trainer, batches: Sequence[Batch]) -> float:
+        return [trainer.step(on_device(batch, self._device)) for batch in batches][-1].item()
+
+    def predict(self, model: Twin, batches: Sequence[Batch]) -> list[torch.Tensor]:
+        return [model.predict(on_device(batch, self._device)).cpu() for batch in batches]
+
+
+def model_work(given: Handover, work: str, setup: Setup, device: str, batched_ahead: bool = False) -> Work:
+    """A pass over the examples, with the making of their batches unless they are `batched_ahead`."""
+    twins, corpus = Twins(given, setup, device), given.corpora["train"]
+
+    def batches() -> list[Batch]:
+        if work == "train":
+            return twins.collate(corpus, in_steps(corpus.examples, given.steps, np.random.default_rng(0)))
+        return twins.collate(corpus, within_budget(corpus.examples, setup.budget or 0))
+
+    ready = batches() if batched_ahead else None
+    trainers = list(map(Trainer, twins.models)) if work == "train" else []
+
+    def one_pass() -> object:
+        shared = ready or batches()
+        if trainers:
+            return twins.each(lambda trainer: twins.train(trainer, shared), trainers)
+        return twins.each(lambda model: twins.predict(model, shared), twins.models)
+
+    return one_pass
+
+
+def best_setup(given: Handover, work: str, device: str, compiling: bool = False) -> Setup:
+    """Each is tried on a sample of the examples, and with no more members than can run at once."""
+    at_once = min(CORES, len(given.members)) if device == "cpu" else 1
+    sharing = [(threads, 1) for threads in thread_counts()] + [(CORES // at_once, at_once)] * (at_once > 1)
+    budgets = _BUDGETS if work == "predict" else [None]
+    setups = [
+        Setup(packed, threads, side_by_side, budget, compiled)
+        for packed, (threads, side_by_side), budget, compiled in product(
+            (False, True), sharing, budgets, {False, compiling}
+        )
+    ]
+    corpus, every = given.corpora["train"], max(1, given.steps // _TRIAL_STEPS) if work == "train" else 1
+    sample = given._replace(
+        members=given.members[:at_once],
+        corpora={"train": corpus._replace(examples=corpus.examples[::every])},
+        steps=math.ceil(given.steps / every),
+    )
+    return fastest({setup: model_work(sample, work, setup, device) for setup in setups})
+
+
+def thread_counts() -> list[int]:
+    return sorted({CORES, max(CORES // 2, 1), 1}, reverse=True)
+
+
+def fastest(works: Mapping[Setup, Work]) -> Setup:
+    """Its thread count is left in force. They take turns, so a slow spell of the machine cannot pick the winner."""
+    best = dict.fromkeys(works, math.inf)
+    for margin in (1.6, 1.2, 1.1, 1.0):  # After each round, those that are this far behind drop out.
+        for setup in best if len(best) > 1 else ():
+            torch.set_num_threads(setup.threads)
+            if best[setup] == math.inf and (setup.compiled or setup == next(iter(best))):
+                works[setup]()
+            best[setup] = min(best[setup], seconds(works[setup], 0.1))
+        best = {setup: time for setup, time in best.items() if time <= margin * min(best.values())}
+    winner = next(iter(best))
+    torch.set_num_threads(winner.threads)
+    return winner
