@@ -15,7 +15,7 @@ from amrnn_jax.params import Params
 from amrnn_jax.shapes import ROOMS, batches
 from rnncore_jax.nn.masking import masked_softmax
 from rnncore_jax.nn.trees import over_members
-from rnncore_jax.runtime import compiled
+from rnncore_jax.runtime import compiled, two_at_a_time
 
 
 class Prediction(NamedTuple):
@@ -38,8 +38,9 @@ def predict_batch(members: Params, batch: Batch) -> tuple[Array, Array, Array]:
 def predict(members: Params, corpus: Corpus, *, warm: bool = False) -> list[Prediction]:
     """In the order of the questions."""
     found = {}
-    for group, batch in batches(corpus, len(jax.tree.leaves(members)[0]), warm):
-        probabilities, attention, support = jax.device_get(predict_batch(members, batch))
+    calls = ((group, (members, batch)) for group, batch in batches(corpus, len(jax.tree.leaves(members)[0]), warm))
+    for group, outputs in two_at_a_time(predict_batch, calls):
+        probabilities, attention, support = jax.device_get(outputs)
         for row, example in enumerate(group):
             for column, item in enumerate(example.items):
                 choices, words = slice(len(item.texts) - 1), slice(len(example.story))

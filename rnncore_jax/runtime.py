@@ -5,15 +5,20 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cache
+from itertools import chain, islice
 from pathlib import Path
+from typing import TypeVar
 
 import jax
 from jax.sharding import Sharding
 from jax.stages import Compiled, Lowered, Wrapped
+from jaxtyping import PyTree
 
 from rnncore_jax.allocator import return_freed_memory
 from rnncore_jax.errors import InputError
 
+Label = TypeVar("Label")
+Shapes = tuple[tuple[int, ...], ...]
 _IN_COMMAND_BUFFERS = "FUSION,DYNAMIC_SLICE_FUSION,CUBLAS,CUBLASLT,CUDNN,CUSTOM_CALL,CONDITIONAL,WHILE"
 _QUEUED = 3
 
@@ -29,22 +34,36 @@ def compiled(
     return jax.jit(function, donate_argnums=donate_argnums, out_shardings=out_shardings, compiler_options=options)
 
 
-def two_at_a_time(function: Wrapped, calls: Iterable[tuple[object, ...]]) -> Iterator[jax.Array]:
-    """The function's result for each tuple of arguments. On a CPU, one call alone leaves the cores idle in part.
+def two_at_a_time(
+    function: Wrapped, calls: Iterable[tuple[Label, tuple[object, ...]]]
+) -> Iterator[tuple[Label, PyTree]]:
+    """Each call's label, and the function's result for its arguments. On a CPU, one call alone leaves cores idle.
 
     It is compiled in the caller's thread, which alone has the caller's `jax.default_matmul_precision`.
     """
+    calls = iter(calls)
+    first = list(islice(calls, _QUEUED))
+    if len(first) < _QUEUED:  # Too few to repay the threads.
+        yield from [(label, function(*arguments)) for label, arguments in first]
+        return
 
-    def run(program: Compiled, arguments: tuple[object, ...]) -> jax.Array:
-        return program(*arguments).block_until_ready()
+    def run(program: Compiled, label: Label, arguments: tuple[object, ...]) -> tuple[Label, PyTree]:
+        return label, jax.block_until_ready(program(*arguments))
 
-    running: deque[Future[jax.Array]] = deque()
+    programs: dict[Shapes, Compiled] = {}
+    running: deque[Future[tuple[Label, PyTree]]] = deque()
     with ThreadPoolExecutor(2) as pair:
-        for arguments in calls:
-            running.append(pair.submit(run, function.lower(*arguments).compile(), arguments))
+        for label, arguments in chain(first, calls):
+            if (shapes := shapes_of(arguments)) not in programs:
+                programs[shapes] = function.lower(*arguments).compile()
+            running.append(pair.submit(run, programs[shapes], label, arguments))
             if len(running) > _QUEUED:
                 yield running.popleft().result()
         yield from (call.result() for call in running)
+
+
+def shapes_of(tree: object) -> Shapes:
+    return tuple(leaf.shape for leaf in jax.tree.leaves(tree))
 
 
 def compile_all(programs: Iterable[Lowered]) -> list[Compiled]:

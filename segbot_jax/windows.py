@@ -13,7 +13,7 @@ from jax.stages import Lowered
 from jaxtyping import Bool, Float, Int
 
 from rnncore_jax.data.table import Rows
-from rnncore_jax.runtime import compiled
+from rnncore_jax.runtime import compiled, two_at_a_time
 from rnncore_jax.text.shapes import split_like
 from segbot_jax.corpus import Corpus
 from segbot_jax.decoding import Decoded, decode_together
@@ -77,14 +77,14 @@ def find_greedy(
     """
     search, _, _ = _searches(members)
 
-    def decode(round: _Round) -> _Results:
+    def calls(round: _Round) -> Iterator[tuple[list[int], tuple[object, ...]]]:
         for chosen, batch in search.batches(corpus.table, round.windows, warm):
             limits = None
             if (least, most) != (1, UNLIMITED):
                 limits = _limits(batch, least, most, round.carried[chosen], round.beyond[chosen])
-            yield chosen, decode_batch(members, batch, limits)
+            yield chosen, (members, batch, limits)
 
-    return _by_window(decode, corpus, members.config.window)
+    return _by_window(lambda round: two_at_a_time(decode_batch, calls(round)), corpus, members.config.window)
 
 
 def find_marginals(members: Params, corpus: Corpus, *, warm: bool = False) -> list[Ends]:
@@ -93,11 +93,10 @@ def find_marginals(members: Params, corpus: Corpus, *, warm: bool = False) -> li
 
     def decode(round: _Round) -> _Results:
         is_short = np.array([len(window) <= EXACT_UNITS for window in round.windows])
-        short, long = np.flatnonzero(is_short), np.flatnonzero(~is_short)
-        for chosen, batch in exact.batches(corpus.table, [round.windows[i] for i in short], warm):
-            yield short[chosen].tolist(), _exact_marginals(members, batch)
-        for chosen, batch in merged.batches(corpus.table, [round.windows[i] for i in long], warm):
-            yield long[chosen].tolist(), _merged_marginals(members, batch)
+        for search, function, takes in ((exact, _exact_marginals, is_short), (merged, _merged_marginals, ~is_short)):
+            own = np.flatnonzero(takes)
+            batches = search.batches(corpus.table, [round.windows[i] for i in own], warm)
+            yield from two_at_a_time(function, ((own[chosen].tolist(), (members, batch)) for chosen, batch in batches))
 
     return _by_window(decode, corpus, members.config.window)
 
@@ -138,8 +137,7 @@ def _by_window(decode: Callable[[_Round], _Results], corpus: Corpus, window: int
     while len(pending := np.flatnonzero(opening < lengths)):
         windows = [sequences[i][opening[i] : opening[i] + window] for i in pending]
         carried, beyond = opening - last_stop, np.maximum(lengths - opening - window, 0)
-        launched = list(decode(_Round(windows, carried[pending], beyond[pending])))
-        for chosen, decoded in launched:
+        for chosen, decoded in decode(_Round(windows, carried[pending], beyond[pending])):
             for i, *row in zip(pending[chosen], *map(np.asarray, decoded)):
                 keep(i, Ends(*row))
     units = [document.units for document in corpus.documents]

@@ -17,7 +17,7 @@ from experiments.benchmark.worker import share_one_gpu
 from rnncore_jax.cli.ending import cause_of
 from rnncore_jax.errors import InputError, require
 
-_BUCKETS = (1, 3)
+_BUCKETS = (1, 2)
 
 
 def _measure(args: argparse.Namespace, scratch: Path) -> list[Result]:

@@ -16,7 +16,7 @@ REVERSED = (False, True)  # Of a layer's directions, the first runs forward, and
 
 
 class Gates(NamedTuple):
-    """One array per gate, in PyTorch's order. XLA's CPU code is far slower on slices of one wide array."""
+    """One array per gate, in PyTorch's order."""
 
     reset: Array
     update: Array

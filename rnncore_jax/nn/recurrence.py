@@ -50,9 +50,8 @@ def _split(directions: Sequence[GRU], inputs: AnyArray | Lookup, mask: Array, ga
 
 
 def plain(directions: Sequence[GRU], inputs: AnyArray | Lookup, mask: Array, gap_states: _GapStates) -> list[Array]:
-    """Autodiff sums the weights' gradients step by step, in their own precision, which bfloat16 is too coarse for."""
     return [
-        split.forward(_time_major(gru, inputs, gap_state), mask.T[..., None], reverse, exact_weights=True)
+        split.plain(_time_major(gru, inputs, gap_state), mask.T[..., None], reverse)
         for gru, gap_state, reverse in zip(directions, gap_states, REVERSED)
     ]
 

@@ -42,18 +42,12 @@ _Kept = tuple[Direction, Mask, _Tape]
 _IN_RANGE = {"allow_negative_indices": False}
 
 
-@partial(jax.custom_vjp, nondiff_argnums=(2,))
-def states(direction: Direction, mask: Mask, reverse: bool) -> States:
-    return _mapped_axis_first(forward(direction, mask, reverse))
-
-
-@partial(jax.jit, static_argnames=("reverse", "exact_weights"))
-def forward(direction: Direction, mask: Mask, reverse: bool, exact_weights: bool = False) -> States:
-    """With nothing kept for a derivative. `exact_weights` runs the recurrent ones in the precision of the state."""
+@partial(jax.jit, static_argnums=2)
+def plain(direction: Direction, mask: Mask, reverse: bool) -> States:
+    """For ordinary autodiff, which sums the weights' gradients step by step. bfloat16 is too coarse for that."""
     gru, inputs, gap_state = direction
-    cell, projected = Cell.of(gru), Gates(*(_in_order(x, inputs) for x in project(gru, _rows(inputs))))
-    if exact_weights:
-        cell = jax.tree.map(lambda weight: weight.astype(state_dtype(weight)), cell)
+    cell = jax.tree.map(lambda weight: weight.astype(state_dtype(weight)), Cell.of(gru))
+    projected = Gates(*(_in_order(x, inputs) for x in project(gru, _rows(inputs))))
 
     def advance(h: Array, now: tuple[Gates, Array, Array | None]) -> tuple[Array, Array]:
         projected, real, gap_state = now
@@ -64,27 +58,55 @@ def forward(direction: Direction, mask: Mask, reverse: bool, exact_weights: bool
     return lax.scan(advance, zero, (projected, mask, gap_state), reverse=reverse)[1]
 
 
+@partial(jax.custom_vjp, nondiff_argnums=(2,))
+def states(direction: Direction, mask: Mask, reverse: bool) -> States:
+    return _forward(direction, mask, reverse)
+
+
+@partial(jax.jit, static_argnums=2)
+def _forward(direction: Direction, mask: Mask, reverse: bool) -> States:
+    """With nothing kept for a derivative."""
+    projected, advance = _projected(direction), _advancing(direction.gru)
+
+    def turn(h: Array, now: tuple[tuple[Array, Array | None], Array]) -> tuple[Array, Array]:
+        h = kept_apart(lambda *inputs: advance(*inputs)[0])(h, *now)
+        return h, h
+
+    zero = jnp.zeros((projected.shape[1], direction.gru.hidden), state_dtype(projected))
+    return _mapped_axis_first(lax.scan(turn, zero, ((mask, direction.gap_state), projected), reverse=reverse)[1])
+
+
 @partial(jax.jit, static_argnums=2)
 def _forward_and_keep(direction: Direction, mask: Mask, reverse: bool) -> tuple[States, _Kept]:
-    gru, inputs, gap_state = direction
-    cell, recurrent = Cell.of(gru), _side_by_side(gru.recurrent)
-    projected = _in_order(jnp.asarray(_rows(inputs), gru.dtype) @ _side_by_side(gru.input), inputs)
+    gru, projected, advance = direction.gru, _projected(direction), _advancing(direction.gru)
     blank = jnp.zeros((*projected.shape[:2], gru.hidden), state_dtype(projected))
+    tape = _Tape(projected.astype(blank.dtype), blank if gru.resets_after else None, blank)
+    tape = _rewrite(lambda h, now, entry: advance(h, now, entry.gates), (mask, direction.gap_state), tape, reverse)
+    return _mapped_axis_first(tape.states), (direction, mask, tape)
 
-    def advance(h: Array, now: tuple[Array, Array | None], entry: _Tape) -> tuple[Array, _Tape]:
+
+def _projected(direction: Direction) -> Float[Array, "time batch wide"]:
+    """W x, for all three gates."""
+    gru, inputs, _ = direction
+    return _in_order(jnp.asarray(_rows(inputs), gru.dtype) @ _side_by_side(gru.input), inputs)
+
+
+def _advancing(gru: GRU) -> Callable[..., tuple[Array, _Tape]]:
+    """One time step, with one product for all the gates."""
+    cell, recurrent = Cell.of(gru), _side_by_side(gru.recurrent)
+
+    def advance(h: Array, now: tuple[Array, Array | None], projected: Array) -> tuple[Array, _Tape]:
         real, gap_state = now
-        taken = step(cell._replace(recurrent=_apart(recurrent)), h, _apart(entry.gates), WIDE)
+        taken = step(cell._replace(recurrent=_apart(recurrent)), h, _apart(projected), WIDE)
         h = jnp.where(real, taken.state, 0 if gap_state is None else gap_state)
         return h, _Tape(jnp.concatenate(taken.gates, axis=-1), taken.recalled, h)
 
-    tape = _Tape(projected.astype(blank.dtype), blank if gru.resets_after else None, blank)
-    tape = _rewrite(advance, (mask, gap_state), tape, reverse)
-    return _mapped_axis_first(tape.states), (direction, mask, tape)
+    return advance
 
 
 @partial(jax.jit, static_argnums=0)
 def _backward(reverse: bool, kept: _Kept, d_states: States) -> tuple[Direction, None]:
-    """The gradient of everything that `forward` read."""
+    """The gradient of everything that `states` read."""
     (gru, inputs, gap_state), mask, tape = kept
     transposed = lax.collapse(jnp.asarray(gru.recurrent).mT, 0, 2)
     padded = jnp.pad(tape.states, ((1, 1), (0, 0), (0, 0)))
@@ -175,7 +197,9 @@ def _in_order(by_row: Array, inputs: AnyArray | Lookup) -> Array:
     return by_row.at[inputs.indices].get(mode="promise_in_bounds") if isinstance(inputs, Lookup) else by_row
 
 
-def _side_by_side(matrices: Float[AnyArray, "3 size hidden"]) -> Float[Array, "size wide"]:
+def _side_by_side(matrices: Float[AnyArray, "3 size hidden"] | Gates) -> Float[Array, "size wide"]:
+    if isinstance(matrices, Gates):
+        return jnp.concatenate(matrices, axis=1)
     return lax.collapse(jnp.swapaxes(matrices, 0, 1), 1, 3)
 
 

@@ -8,7 +8,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import starmap
 from typing import Self
 
 import jax
@@ -149,13 +148,12 @@ class Encoder:
         check_not_forked()
         lengths, is_large = list(map(len, chunks)), len(chunks) >= _MANY_CHUNKS and not self.is_warm
         shapes = _standard_shapes(max(lengths, default=0), single=len(chunks) == 1)
-        batches = list(snug_batches(lengths, budget=2048) if is_large else standard_batches(lengths, shapes))
+        batches = snug_batches(lengths, budget=2048) if is_large else standard_batches(lengths, shapes)
         calls = (
-            (self._on_device, *self.inputs([chunks[i] for i in chosen], sizes["rows"], sizes["length"]))
+            (chosen, (self._on_device, *self.inputs([chunks[i] for i in chosen], sizes["rows"], sizes["length"])))
             for chosen, sizes in batches
         )
-        results = two_at_a_time(function, calls) if is_large else starmap(function, calls)
-        for (chosen, _), states in zip(batches, results, strict=True):
+        for chosen, states in two_at_a_time(function, calls):
             yield from ((i, row[: len(chunks[i])]) for i, row in zip(chosen, np.asarray(states)))
 
     def word_vectors(self, sequences: Sequence[Sequence[str]], cache: bool = False) -> Float[np.ndarray, "words width"]:

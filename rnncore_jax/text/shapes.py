@@ -91,7 +91,7 @@ def fixed_batches(
         shapes[rows, length].append(order[taken : taken + rows])
         taken += min(rows, left)
     for (rows, length), batches in shapes.items():
-        sizes = {name: round_up(size, fine) for name, size in largest(map(measure, batches)).items()}
+        sizes = {name: round_up(size, fine=True) for name, size in largest(map(measure, batches)).items()}
         yield from ((batch, sizes | {"rows": rows, "length": length}) for batch in batches)
 
 

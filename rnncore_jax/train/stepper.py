@@ -19,14 +19,13 @@ from rnncore_jax.model.config import Settings
 from rnncore_jax.model.params import ModelParams
 from rnncore_jax.nn.shards import Sharded
 from rnncore_jax.nn.trees import select
-from rnncore_jax.runtime import compile_all
+from rnncore_jax.runtime import Shapes, compile_all, shapes_of
 from rnncore_jax.train.devices import make_mesh, shard_batch, shard_state, sharded_step, to_host
 from rnncore_jax.train.groups import halved, in_groups_of, shrunk, usual_group_size
 from rnncore_jax.train.hosts import on_any_host
 from rnncore_jax.train.step import Recipe, State
 
 Part = TypeVar("Part")
-Shapes = tuple[tuple[int, ...], ...]
 _AHEAD = 4  # Steps queued on the device. Enough that it never idles; few enough that a signal is answered promptly.
 _TIDY = 15.0  # Seconds between returns of freed memory, which the next steps must fault in again.
 _POLL = 20  # Steps between the hosts' checks on whether one of them was told to stop.
@@ -101,7 +100,7 @@ class Stepper:
         return loss.block_until_ready() if wait else loss
 
     def _program(self, batch: Sharded) -> Compiled:
-        if (shapes := _shapes(batch)) not in self._programs:  # It outgrew its bucket's usual sizes.
+        if (shapes := shapes_of(batch)) not in self._programs:  # It outgrew its bucket's usual sizes.
             self._programs[shapes] = self._step.lower(self._states[0], batch).compile()
         return self._programs[shapes]
 
@@ -139,14 +138,10 @@ class Stepper:
 
     def _compile(self, batches: Sequence[Sharded]) -> None:
         lowered = (self._step.lower(self._states[0], batch) for batch in batches)
-        self._programs = dict(zip(map(_shapes, batches), compile_all(lowered)))
+        self._programs = dict(zip(map(shapes_of, batches), compile_all(lowered)))
 
     def _memory(self) -> int:
         """Bytes on each device: the largest step, whose new state replaces the old, and the other groups' states."""
         uses = [program.memory_analysis() for program in self._programs.values()]
         step = max(getattr(use, "argument_size_in_bytes", 0) + getattr(use, "temp_size_in_bytes", 0) for use in uses)
         return step + sum(leaf.nbytes for leaf in jax.tree.leaves(self._states[1:])) // self._mesh.shape["members"]
-
-
-def _shapes(batch: Sharded) -> Shapes:
-    return tuple(leaf.shape for leaf in jax.tree.leaves(batch))
