@@ -27,6 +27,7 @@ from rnncore_jax.train.step import Recipe, State
 
 Part = TypeVar("Part")
 _AHEAD = 4  # Steps queued on the device. Enough that it never idles; few enough that a signal is answered promptly.
+_LARGE_STEP = 2**26  # Bytes. On a CPU each queued step may hold its own temporaries, so large ones do not queue.
 _TIDY = 15.0  # Seconds between returns of freed memory, which the next steps must fault in again.
 _POLL = 20  # Steps between the hosts' checks on whether one of them was told to stop.
 
@@ -42,6 +43,7 @@ class Stepper:
         self._waiting = {member: select(state, [member]) for member in range(recipe.config.members)}
         self._groups: list[list[int]] = []
         self._states: list[State] = []  # Of each group.
+        self._ahead = _AHEAD
 
     @property
     def shards(self) -> int:
@@ -64,7 +66,9 @@ class Stepper:
                     raise
             if can_shrink and on_any_host(not self._programs or self._memory() > device_memory()[1]):
                 self._regroup(halved(self.group_size, ways), active)
-        check_fits("a training step", self._memory(), "batch_size, group_size, members or hidden")
+        memory = self._memory()
+        check_fits("a training step", memory, "batch_size, group_size, members or hidden")
+        self._ahead = 0 if jax.default_backend() == "cpu" and memory > _LARGE_STEP else _AHEAD
 
     def run(self, batches: Iterable[Sharded], interrupted: Callable[[], bool]) -> list[list[float]]:
         """Take a step on each batch, until any host is interrupted. Returns every member's loss at each, or NaN."""
@@ -79,7 +83,7 @@ class Stepper:
                 started = pair.map(step, groups) if in_pairs else list(map(step, groups))
                 batch = next(waiting, None)  # While the step runs, since its features may come from disk.
                 queued.append(list(started))
-                if len(queued) > _AHEAD:
+                if len(queued) > self._ahead:
                     losses.append(self._by_member(queued.popleft()))
                 if time.monotonic() - tidied_at > _TIDY:
                     return_freed_memory()

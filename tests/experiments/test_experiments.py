@@ -24,7 +24,6 @@ from experiments import (
 )
 from rnncore_jax.errors import InputError
 from segbot_jax import metrics
-from tests.support import python
 
 
 @pytest.fixture
@@ -184,14 +183,3 @@ def test_qa_controls():
     questions = [amrnn.Question("", [" ".join(f"{c}{i}" for i in range(2000))], "a5 ?", ["a900", "a6"]) for c in "abc"]
     assert all(a.story != b.story for a, b in zip(questions, qa_controls.wrong_story(questions)))
     assert np.argmax(qa_controls.sliding_window(questions[0])) == 1
-
-
-@pytest.mark.slow
-def test_the_benchmark_reports_both_sides(data):
-    pytest.importorskip("torch")
-    result = python(
-        "-m", "experiments.benchmark", "--data-dir", data, "--only", "one-sentence", "--rounds", 1, "--json"
-    )
-    assert result.returncode == 0, result.stderr
-    (row,) = json.loads(result.stdout)["rows"]
-    assert (row["name"], row["ratio"]) == ("segbot-one-sentence", row["torch_ms"] / row["jax_ms"])

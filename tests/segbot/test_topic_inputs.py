@@ -24,7 +24,7 @@ def inputs(units, **settings):
 def test_stretches_are_compared_by_their_sums():
     vectors = np.random.default_rng(0).normal(size=(150, 5))
     found = cohesion.stretch_cosines(vectors)
-    for column, scale in enumerate(cohesion.SCALES):
+    for column, scale in enumerate(cohesion.COHESION_SCALES):
         for gap in range(1, 150):
             before, after = vectors[max(gap - scale, 0) : gap].sum(0), vectors[gap : gap + scale].sum(0)
             cosine = before @ after / np.linalg.norm(before) / np.linalg.norm(after)
