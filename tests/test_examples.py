@@ -49,6 +49,7 @@ def chunks_by_section(made):
 RIGHT = {
     "spacy_component": spans_the_two_topics,
     "retrieval_chunker": chunks_by_section,
+    "server": lambda made: made["model"].is_warm and len(made["model"].segment(made["request"])) == 80,
     "own_pointer": learned,
     "own_loss": lambda made: learned(made) and 0.8 < made["segments"][0].probability < 0.96,
     "own_optimizer": learned,
@@ -92,4 +93,7 @@ def test_runs(name, tmp_path, monkeypatch, request):
     if 'load("topics")' in source:
         request.getfixturevalue("data")  # It downloads an encoder, so it runs only where the corpora do.
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(
+        segbot, "speed_up", lambda: None
+    )  # Too late for this process. test_serving.py gives it its own.
     assert RIGHT[name](runpy.run_path(str(EXAMPLES[name])))

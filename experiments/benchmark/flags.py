@@ -42,6 +42,8 @@ def make_parser(description: str) -> Parser:
 def chosen_rows(args: argparse.Namespace) -> dict[str, Row]:
     if args.rounds is not None and args.rounds < 1:
         raise InputError("--rounds must be positive")
+    if args.quick and args.data_dir:
+        raise InputError("--quick reads no corpus; leave out --data-dir")
     rows = _own_rows(args) or {name: row for name, row in ROWS.items() if name in QUICK_ROWS or not args.quick}
     if args.model and not args.bigru:
         rows = {name: row for name, row in rows.items() if args.model in name}

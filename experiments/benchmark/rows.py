@@ -31,7 +31,7 @@ _MATCHING = {"hashes": 0}
 ROWS = {
     "segbot-whole-run": Row("run", "scidtb", {}),
     "amrnn-whole-run": Row("run", "toefl", {}),
-    "segbot-whole-run-8-members": Row("run", "scidtb", {"members": 8}),
+    "segbot-8-members-whole-run": Row("run", "scidtb", {"members": 8}),
     "segbot-train-default": Row("train", "scidtb", {}),
     "segbot-train-edu-1-layer": Row("train", "scidtb", _EDU, "pytorch", frozen=300),
     "segbot-train-edu-6-layers": Row("train", "scidtb", {**_EDU, "layers": 6}, "pytorch", frozen=300),

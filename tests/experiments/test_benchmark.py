@@ -108,6 +108,7 @@ def test_flags_make_rows_of_the_users_own():
     [
         ("--only nothing", "--only matches none of"),
         ("--rounds 0", "--rounds must be positive"),
+        ("--quick --data-dir a", "--quick reads no corpus"),
         ("--corpus a", "--corpus needs --model"),
         ("--held-out a", "--held-out needs --corpus"),
         ("--preset pytorch", "for amrnn, unknown preset"),
