@@ -13,6 +13,7 @@ from segbot_jax.layout import Batch
 Job = Literal["one", "few", "many"]  # Sequences.
 BATCH_UNITS = 4096
 _FEW_UNITS = 512
+_LONG = 512  # Units. Marginals take memory by the square of the length, so such a row is padded little.
 _ROWS_A_LINE = 8
 _UNPACKED_ROWS = 16
 
@@ -46,7 +47,8 @@ class Search(NamedTuple):
     def batches(self, table: Table, sequences: Sequence[Rows], warm: bool) -> Iterator[tuple[list[int], Batch]]:
         """Each with the indices of its sequences."""
         lengths = list(map(len, sequences))
-        if table.chunks is not None or (is_large_job(lengths, self.budget) and not warm):
+        repays_compiling = is_large_job(lengths, self.budget) or max(lengths, default=0) > _LONG
+        if table.chunks is not None or (repays_compiling and not warm):
             yield from fitted_batches(table, sequences, self.budget, shortest=min(self.longest, 32))
             return
 

@@ -6,6 +6,8 @@ import pytest
 import amrnn_jax as amrnn
 import segbot_jax as segbot
 from amrnn_jax.toy import facts
+from rnncore_jax.data.table import Table
+from segbot_jax.shapes import Search
 from segbot_jax.toy import clauses
 from tests.support import SMALL, assert_close, compilations, python
 
@@ -42,6 +44,13 @@ def test_no_text_compiles_anything_after_segbot_has_warmed_up(settings):
     with compilations() as compiled:
         assert list(map(stops, cold.segment_many(large_job))) == list(map(stops, in_standard_shapes))
     assert compiled
+
+
+@pytest.mark.parametrize(("length", "warm", "padded"), [(200, False, 512), (600, False, 768), (600, True, 2048)])
+def test_a_long_row_gets_a_shape_of_its_own_unless_the_model_is_warm(length, warm, padded):
+    table, search = Table(np.zeros((1, 1), np.int32), np.zeros((1, 0))), Search.of(4096, members=1, packs=False)
+    ((_, batch),) = search.batches(table, [np.zeros(length, int)], warm)
+    assert batch.mask.shape == (1, padded)
 
 
 def stops(segments):
