@@ -57,6 +57,7 @@ def stops(segments):
     return [segment.end for segment in segments]
 
 
+@pytest.mark.slow
 def test_a_model_of_plain_arrays_warms_up_too():
     model = segbot.new(vector_size=3, hidden=2, layers=1, window=8).warm_up()
     with compilations() as compiled:
@@ -88,6 +89,7 @@ def test_no_question_compiles_anything_after_amrnn_has_warmed_up(preset):
         assert_close(answer.attention, other.attention)
 
 
+@pytest.mark.slow
 def test_only_speed_up_changes_the_process(tmp_path, monkeypatch):
     monkeypatch.setenv("SEGBOT_AMRNN_CACHE", str(tmp_path))
     monkeypatch.delenv("XLA_FLAGS", raising=False)

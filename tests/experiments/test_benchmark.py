@@ -62,6 +62,7 @@ def test_batches_for_prediction_keep_within_their_budget():
     assert [[len(one["units"]) for one in group] for group in groups] == [[20], [9], [4, 3], [2]]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("package", [segbot, amrnn], ids=["segbot", "amrnn"])
 def test_the_twins_run_is_scored_as_ours_is(package, tmp_path):
     pytest.importorskip("torch")

@@ -65,7 +65,8 @@ def test_equal_to_transformers(tmp_path, family):
     )
 
 
-@pytest.mark.parametrize("level", ["edu", pytest.param("topic", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("level", ["edu", "topic"])
 def test_a_warm_model_compiles_nothing_for_its_encoder(level, tmp_path):
     build(tmp_path, positions=70, layers=1)
     train = [segbot.Document("a", ["the", "pump"], [0], level=level)]
