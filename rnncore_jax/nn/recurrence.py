@@ -42,18 +42,21 @@ def recur(
     return tuple(one.swapaxes(0, 1).astype(directions[0].dtype) for one in states)
 
 
-def _split(directions: Sequence[GRU], inputs: AnyArray | Lookup, mask: Array, gap_states: _GapStates) -> list[Array]:
+def _by_direction(
+    scan: Callable[..., Array],
+    directions: Sequence[GRU],
+    inputs: AnyArray | Lookup,
+    mask: Array,
+    gap_states: _GapStates,
+) -> list[Array]:
     return [
-        split.states(_time_major(gru, inputs, gap_state), mask.T[..., None], reverse)
+        scan(_time_major(gru, inputs, gap_state), mask.T[..., None], reverse)
         for gru, gap_state, reverse in zip(directions, gap_states, REVERSED)
     ]
 
 
-def plain(directions: Sequence[GRU], inputs: AnyArray | Lookup, mask: Array, gap_states: _GapStates) -> list[Array]:
-    return [
-        split.plain(_time_major(gru, inputs, gap_state), mask.T[..., None], reverse)
-        for gru, gap_state, reverse in zip(directions, gap_states, REVERSED)
-    ]
+_split = partial(_by_direction, split.states)
+plain = partial(_by_direction, split.plain)
 
 
 def kernel(directions: Sequence[GRU], inputs: AnyArray | Lookup, mask: Array, gap_states: _GapStates) -> list[Array]:
