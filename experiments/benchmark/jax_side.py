@@ -12,7 +12,7 @@ import numpy as np
 
 from experiments.benchmark.cases import model_case
 from experiments.benchmark.rows import BIGRU_FEATURES, Row
-from experiments.benchmark.worker import Makers, Work, seconds, serve
+from experiments.benchmark.worker import Makers, Work, seconds, serve, tell
 from experiments.harness import environment
 from rnncore_jax import runtime
 from rnncore_jax.errors import InputError
@@ -27,11 +27,10 @@ _LAYOUTS = (Scan("split"), Scan("plain"), *(Scan("fused", unroll) for unroll in 
 
 
 def _model(row: Row, path: Path) -> tuple[Makers, dict[str, float]]:
-    """A whole run is timed in a process of its own, so here it has no work."""
     case = model_case(row)
     case.for_the_twin().write(path)
     make = case.train if row.work == "train" else lambda: case.predict
-    return {} if row.work == "run" else {"jax": make}, {"calls": case.calls}
+    return {"jax": make}, {"calls": case.calls}
 
 
 def _flax(x: jax.Array, hidden: int) -> Work:
@@ -86,8 +85,12 @@ def main(fields: str, path: str, sweep: str) -> None:
     except InputError as error:
         print(f"benchmark: {one_line(str(error))}", file=sys.stderr)
         sys.exit(2)
+    machine = {**environment(), "platform": jax.default_backend()}
+    if row.work == "run":  # It is timed in a process of its own.
+        tell(machine)
+        return
     started = time.perf_counter()
-    work = makers.pop("jax", lambda: tuple)()
+    work = makers.pop("jax")()
     work()
     first = time.perf_counter() - started
     facts["compile_s"] = max(first - seconds(work, 0), 0)
@@ -95,7 +98,7 @@ def main(fields: str, path: str, sweep: str) -> None:
     def device_peak() -> float | None:
         return (jax.devices()[0].memory_stats() or {}).get("peak_bytes_in_use", 0) / 2**20
 
-    serve(work, {**facts, **environment(), "platform": jax.default_backend()}, device_peak, makers)
+    serve(work, facts | machine, device_peak, makers)
 
 
 if __name__ == "__main__":

@@ -10,7 +10,7 @@ from safetensors.torch import load_file
 from experiments.benchmark.handover import Handover
 from experiments.benchmark.rows import BIGRU_FEATURES, Row
 from experiments.benchmark.twin_work import Setup, best_setup, fastest, model_work, set_up_torch, thread_counts
-from experiments.benchmark.worker import Work, serve
+from experiments.benchmark.worker import Work, serve, tell
 
 
 def _bigru(row: Row, path: Path, device: str) -> tuple[Work, Setup]:
@@ -28,22 +28,28 @@ def _bigru(row: Row, path: Path, device: str) -> tuple[Work, Setup]:
 
 
 def _model(row: Row, path: Path, device: str, compiling: bool) -> tuple[Work, Setup]:
-    given, work = Handover.read(path), "train" if row.work == "run" else row.work
-    setup = best_setup(given, work, device, compiling)
-    return model_work(given, work, setup, device), setup
+    given = Handover.read(path)
+    setup = best_setup(given, row.work, device, compiling)
+    return model_work(given, row.work, setup, device), setup
+
+
+def _facts(setup: Setup) -> dict[str, object]:
+    return {"setup": str(setup), "setup_fields": setup, "version": torch.__version__}
 
 
 def main(fields: str, path: str, device: str, compiling: str) -> None:
     set_up_torch()
     row = Row(*json.loads(fields))
+    if row.work == "run":  # It is timed in a process of its own.
+        tell(_facts(best_setup(Handover.read(Path(path)), "train", device, bool(compiling))))
+        return
     if row.work == "bigru":
         work, setup = _bigru(row, Path(path), device)
     else:
         work, setup = _model(row, Path(path), device, bool(compiling))
     if device == "cuda":
         torch.cuda.reset_peak_memory_stats()
-    facts = {"setup": str(setup), "setup_fields": setup, "version": torch.__version__}
-    serve(work, facts, lambda: torch.cuda.max_memory_allocated() / 2**20 if device == "cuda" else None, {})
+    serve(work, _facts(setup), lambda: torch.cuda.max_memory_allocated() / 2**20 if device == "cuda" else None, {})
 
 
 if __name__ == "__main__":

@@ -50,6 +50,11 @@ def peak_megabytes() -> float:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024**2  # macOS counts bytes.
 
 
+def tell(answer: object) -> None:
+    """A line for the driver."""
+    print(json.dumps(answer), flush=True)
+
+
 def serve(work: Work, facts: Mapping[str, object], device_peak: Callable[[], float | None], others: Makers) -> None:
     """Forget the memory that compiling and choosing took, then answer "time" and "memory" for the row's own work.
 
@@ -59,13 +64,13 @@ def serve(work: Work, facts: Mapping[str, object], device_peak: Callable[[], flo
     return_freed_memory()
     with suppress(OSError):
         Path("/proc/self/clear_refs").write_text("5")
-    print(json.dumps({**facts, "others": list(others)}), flush=True)
+    tell({**facts, "others": list(others)})
     works = {"time": work}
     for name in map(str.strip, sys.stdin):
         if name in others:
             works[name] = others.pop(name)()
             works[name]()
-        print(json.dumps(device_peak() or peak_megabytes() if name == "memory" else seconds(works[name])), flush=True)
+        tell(device_peak() or peak_megabytes() if name == "memory" else seconds(works[name]))
 
 
 class Worker:

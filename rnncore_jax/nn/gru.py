@@ -138,7 +138,7 @@ def advance(
     return step(cell, jnp.zeros_like(projected.new, dtype) if h is None else h.astype(dtype), projected).state
 
 
-def state_dtype(like: Array) -> jnp.dtype:
+def state_dtype(like: Array | GRU) -> jnp.dtype:
     """At least float32. In bfloat16 a state stops moving once a step changes it by less than 0.4%."""
     return jnp.promote_types(like.dtype, jnp.float32)
 

@@ -10,7 +10,7 @@ from jaxtyping import Array, Bool, Float
 from rnncore_jax.nn import joint, split
 from rnncore_jax.nn.arrays import AnyArray
 from rnncore_jax.nn.embedding import Lookup
-from rnncore_jax.nn.gru import GRU, REVERSED
+from rnncore_jax.nn.gru import GRU, REVERSED, state_dtype
 from rnncore_jax.nn.kernels.check import Variant, check_on_first_use
 from rnncore_jax.nn.layouts import Scan
 from rnncore_jax.nn.walk import Loop
@@ -77,5 +77,5 @@ def _checked_kernel(
 def _time_major(gru: GRU, inputs: AnyArray | Lookup, gap_state: Array | None) -> split.Direction:
     inputs = inputs._replace(indices=inputs.indices.T) if isinstance(inputs, Lookup) else inputs.swapaxes(0, 1)
     if gap_state is not None:
-        gap_state = gap_state.swapaxes(0, 1).astype(jnp.promote_types(gru.dtype, jnp.float32))
+        gap_state = gap_state.swapaxes(0, 1).astype(state_dtype(gru))
     return split.Direction(gru, inputs, gap_state)
