@@ -5,6 +5,7 @@ import random
 import tarfile
 import threading
 
+import jax
 import numpy as np
 import pytest
 
@@ -17,6 +18,7 @@ from experiments import (
     harness,
     heading_levels,
     qa_controls,
+    serving,
     topic_augmentation,
     topic_baselines,
     topic_corpora,
@@ -183,3 +185,9 @@ def test_qa_controls():
     questions = [amrnn.Question("", [" ".join(f"{c}{i}" for i in range(2000))], "a5 ?", ["a900", "a6"]) for c in "abc"]
     assert all(a.story != b.story for a, b in zip(questions, qa_controls.wrong_story(questions)))
     assert np.argmax(qa_controls.sliding_window(questions[0])) == 1
+
+
+def test_a_replay_counts_each_compilation_once():
+    double = jax.jit(lambda x: 2 * x)
+    found = serving.replay([lambda size=size: double(np.ones(size)) for size in (1, 2, 1)])
+    assert (found["compilations"], len(found["milliseconds"])) == (2, 3)
