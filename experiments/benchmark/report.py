@@ -32,8 +32,8 @@ def as_markdown(rows: Sequence[Result]) -> str:
     versions = ", ".join(f"{name} {version}" for name, version in first["versions"].items())
     parts = [f"{first['device']} (PyTorch on {first['torch_device']}); {versions}"]
     if runs := _of_kind(rows, "whole run"):
-        header = ["whole run", "JAX s", "PyTorch s", "ratio", "epochs", "dev score", "s to the lower score", "peak MB"]
-        parts.append(table([*header, "PyTorch's best"], map(_run_cells, runs)))
+        header = ["whole run", "JAX s", "PyTorch s", "ratio", "epochs", "dev score", "s to the same score", "ratio"]
+        parts.append(table([*header, "peak MB", "PyTorch's best"], map(_run_cells, runs)))
     timed = ["JAX ms", "PyTorch ms", "ratio", "compile s", "peak MB"]
     if models := _of_kind(rows, "model"):
         cells = [[*_timed_cells(row), row["jax_setup"], row["torch_setup"]] for row in models]
@@ -55,6 +55,7 @@ def _run_cells(row: Result) -> list[object]:
         row["epochs"],
         f"{100 * row['jax_dev_score']:.1f} / {100 * row['torch_dev_score']:.1f}",
         f"{row['jax_ms_to_score'] / 1000:.0f} / {row['torch_ms_to_score'] / 1000:.0f}",
+        f"{row['ratio_to_score']:.2f}",
         _memory(row),
         row["torch_setup"],
     ]
@@ -84,14 +85,20 @@ def write(rows: Sequence[Result], folder: Path) -> None:
     _plot(rows, folder / "benchmark.png")
 
 
+def _ratios(row: Result) -> dict[str, float]:
+    """By the label of each bar."""
+    if row["kind"] != "whole run":
+        return {row["name"]: row["ratio"]}
+    return {row["name"]: row["ratio"], f"{row['name']}, to the same score": row["ratio_to_score"]}
+
+
 def _plot(rows: Sequence[Result], path: Path) -> None:
-    picture = figure(7.5, 1.2 + 0.26 * len(rows))
+    picture = figure(8.5, 1.2 + 0.26 * sum(len(_ratios(row)) for row in rows))
     axes = picture.subplots()
     for kind, colour in _COLOURS.items():
-        if own := _of_kind(rows, kind):
-            widths = [row["ratio"] - 1 for row in own]
-            bars = axes.barh([row["name"] for row in own], widths, left=1, color=colour)
-            axes.bar_label(bars, [f"{row['ratio']:.1f}" for row in own], padding=3)
+        if ratios := {name: ratio for row in _of_kind(rows, kind) for name, ratio in _ratios(row).items()}:
+            bars = axes.barh(list(ratios), [ratio - 1 for ratio in ratios.values()], left=1, color=colour)
+            axes.bar_label(bars, [f"{ratio:.1f}" for ratio in ratios.values()], padding=3)
     axes.axvline(1, color="black", linewidth=0.8)
     axes.set_xscale("log", base=2)
     axes.xaxis.set_major_formatter("{x:g}")

@@ -35,3 +35,4 @@ class Result(TypedDict, total=False):
     torch_dev_f1: float
     jax_ms_to_score: float  # Until it first had the lower of the two scores.
     torch_ms_to_score: float
+    ratio_to_score: float

@@ -51,6 +51,7 @@ def time_whole_run(row: Row, handover: Path, method: Method) -> Result:
     theirs = _watched(["-m", "experiments.benchmark.torch_run", *arguments], twin_out)
 
     our_score, their_score = float(ours.best_so_far[-1]), float(theirs.best_so_far[-1])
+    our_time, their_time = (run.milliseconds_to(min(our_score, their_score)) for run in (ours, theirs))
     if row.model == "segbot":
         result |= {"jax_dev_f1": our_score, "torch_dev_f1": their_score}
     return result | {
@@ -62,8 +63,9 @@ def time_whole_run(row: Row, handover: Path, method: Method) -> Result:
         "epochs": len(ours.scores),
         "jax_dev_score": our_score,
         "torch_dev_score": their_score,
-        "jax_ms_to_score": ours.milliseconds_to(min(our_score, their_score)),
-        "torch_ms_to_score": theirs.milliseconds_to(min(our_score, their_score)),
+        "jax_ms_to_score": our_time,
+        "torch_ms_to_score": their_time,
+        "ratio_to_score": their_time / our_time,
     }
 
 

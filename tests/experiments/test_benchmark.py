@@ -138,6 +138,7 @@ def test_a_quick_benchmark_writes_all_three_files(tmp_path):
     assert found == json.loads((tmp_path / "benchmark.json").read_text())
     assert found["geometric_mean"] == pytest.approx(train["ratio"])
     assert run.keys() >= {"epochs", "jax_dev_f1", "torch_dev_f1", "jax_mb", "torch_mb", "torch_setup", "versions"}
+    assert run["ratio_to_score"] == run["torch_ms_to_score"] / run["jax_ms_to_score"]
     assert bigru.keys() >= {"jax_spread", "torch_spread", "compile_s", "share_of_peak", "others_ms", "platform"}
     for row in found["rows"]:
         assert row["ratio"] == row["torch_ms"] / row["jax_ms"]
