@@ -85,24 +85,18 @@ def write(rows: Sequence[Result], folder: Path) -> None:
     _plot(rows, folder / "benchmark.png")
 
 
-def _ratios(row: Result) -> dict[str, float]:
-    """By the label of each bar."""
-    if row["kind"] != "whole run":
-        return {row["name"]: row["ratio"]}
-    return {row["name"]: row["ratio"], f"{row['name']}, to the same score": row["ratio_to_score"]}
-
-
 def _plot(rows: Sequence[Result], path: Path) -> None:
-    picture = figure(8.5, 1.2 + 0.26 * sum(len(_ratios(row)) for row in rows))
+    picture = figure(7.5, 1.2 + 0.26 * len(rows))
     axes = picture.subplots()
     for kind, colour in _COLOURS.items():
-        if ratios := {name: ratio for row in _of_kind(rows, kind) for name, ratio in _ratios(row).items()}:
-            bars = axes.barh(list(ratios), [ratio - 1 for ratio in ratios.values()], left=1, color=colour)
-            axes.bar_label(bars, [f"{ratio:.1f}" for ratio in ratios.values()], padding=3)
+        if own := _of_kind(rows, kind):
+            widths = [row["ratio"] - 1 for row in own]
+            bars = axes.barh([row["name"] for row in own], widths, left=1, color=colour)
+            axes.bar_label(bars, [f"{row['ratio']:.1f}" for row in own], padding=3)
     axes.axvline(1, color="black", linewidth=0.8)
     axes.set_xscale("log", base=2)
     axes.xaxis.set_major_formatter("{x:g}")
-    axes.margins(x=0.08, y=0.01)
+    axes.margins(x=0.12, y=0.01)
     axes.invert_yaxis()
     axes.set(xlabel="PyTorch's time over ours", title=rows[0]["device"])
     picture.savefig(path)
