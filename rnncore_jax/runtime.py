@@ -21,6 +21,7 @@ Label = TypeVar("Label")
 Shapes = tuple[tuple[int, ...], ...]
 _IN_COMMAND_BUFFERS = "FUSION,DYNAMIC_SLICE_FUSION,CUBLAS,CUBLASLT,CUDNN,CUSTOM_CALL,CONDITIONAL,WHILE"
 _QUEUED = 3
+_TIDY = 32  # Calls between returns of freed memory. Left alone, the temporaries of two threads spread over the heap.
 
 
 def compiled(
@@ -53,9 +54,11 @@ def two_at_a_time(
     programs: dict[Shapes, Compiled] = {}
     running: deque[Future[tuple[Label, PyTree]]] = deque()
     with ThreadPoolExecutor(2) as pair:
-        for label, arguments in chain(first, calls):
+        for count, (label, arguments) in enumerate(chain(first, calls), 1):
             if (shapes := shapes_of(arguments)) not in programs:
                 programs[shapes] = function.lower(*arguments).compile()
+            if count % _TIDY == 0:
+                return_freed_memory()
             running.append(pair.submit(run, programs[shapes], label, arguments))
             if len(running) > _QUEUED:
                 yield running.popleft().result()
