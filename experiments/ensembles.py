@@ -1,4 +1,4 @@
-"""SciDTB F1, step time and memory against the number of members, with a plot. About 20 minutes on two CPU cores.
+"""SciDTB F1, step time and memory against the number of members, with a plot. About 15 minutes on two CPU cores.
 
 Members train independently, so one run of 16 gives every smaller ensemble: its first K members.
 """

@@ -1,4 +1,4 @@
-"""How cost grows with size, and how quickly the ready models answer. About 7 minutes on two idle CPU cores."""
+"""How cost grows with size, and how quickly the ready models answer. About 5 minutes on two idle CPU cores."""
 
 import statistics
 from collections.abc import Sequence
