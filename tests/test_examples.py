@@ -93,7 +93,6 @@ def test_runs(name, tmp_path, monkeypatch, request):
     if 'load("topics")' in source:
         request.getfixturevalue("data")  # It downloads an encoder, so it runs only where the corpora do.
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(
-        segbot, "speed_up", lambda: None
-    )  # Too late for this process. test_serving.py gives it its own.
+    # It is too late to call speed_up in this process. test_serving.py tests it in a new one.
+    monkeypatch.setattr(segbot, "speed_up", lambda: None)
     assert RIGHT[name](runpy.run_path(str(EXAMPLES[name])))
