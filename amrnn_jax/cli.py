@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from amrnn_jax.config import PRESETS, Config
 from amrnn_jax.formats import READERS
+from amrnn_jax.hop import HOP_LIBRARY
 from rnncore_jax.cli.commands import Choices, add_model_flags, add_scoring_commands, add_training_commands
 from rnncore_jax.cli.flags import Arguments, add_import_flags, add_input_format
 from rnncore_jax.cli.program import Actions, Program
@@ -25,7 +26,7 @@ def _check_answer(args: Arguments) -> None:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    program = Program("amrnn", "Answer multiple-choice questions on a story.", _import_actions)
+    program = Program("amrnn", "Answer multiple-choice questions on a story.", _import_actions, HOP_LIBRARY)
     choices = Choices(Config, list(READERS), "the ready reader")
     add_training_commands(program, choices)
     add_scoring_commands(program, choices)

@@ -4,15 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from rnncore_jax.errors import InputError
 from rnncore_jax.model.parts import Part
+from rnncore_jax.native.build import Library
 
 if TYPE_CHECKING:
     from jaxtyping import Array, Bool, Float
 
     from rnncore_jax.nn.arrays import AnyArray, Tree
+
+HOP_LIBRARY = Library(Path(__file__).with_name("hop.cc"))  # The built-in hop's kernel. The command needs it before JAX.
 
 
 @dataclass(frozen=True)

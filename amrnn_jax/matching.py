@@ -10,30 +10,27 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
+from amrnn_jax import hop_kernel, word_hop
 from amrnn_jax.attention import Reading
 from amrnn_jax.layout import Batch
 from amrnn_jax.params import Matching, MatchingHop, Params
-from amrnn_jax.passages import BLOCK, REACHES, best_in_passages, by_block, sentence_means
+from amrnn_jax.passages import sentence_means
 from amrnn_jax.shared_rows import SharedRows
 from amrnn_jax.text_words import Texts
+from amrnn_jax.word_hop import Attention, Fit, Story, StoryMask, Words
 from rnncore_jax.nn.arrays import AnyArray, Tree
 from rnncore_jax.nn.bert import Affine
 from rnncore_jax.nn.bigru import bigru
 from rnncore_jax.nn.dropout import Dropout
 from rnncore_jax.nn.embedding import Lookup
-from rnncore_jax.nn.masking import inverse_norm, masked_softmax
+from rnncore_jax.nn.layouts import Scan
+from rnncore_jax.nn.masking import inverse_norm
 
-Words = Float[Array, "stories text_words width"]  # Those of a story's questions and choices.
-Story = Float[Array, "stories words width"]
-StoryMask = Bool[AnyArray, "stories words"]
-Attention = Float[Array, "stories questions texts words"]
 Findings = Float[Array, "stories questions texts features"]
-Fit = Float[Array, "stories questions texts 2"]  # How well a text's best passage matches, and the question's does.
 
 _STATE_WEIGHT = 0.5  # Of a word's state beside its vector.
 _PRIOR_WORDS = 8  # Zero vectors that join a story's words in their mean.
-_FOCUS_SCALE = 4  # Mean cosines differ by little, so the weights on them are in larger units.
-_RIVAL_SCALE = 8  # And so do the choices' fits.
+_RIVAL_SCALE = 8  # The choices' fits differ by little, so their differences are in larger units.
 
 
 def read(params: Params, x: Float[Array, "distinct features"], batch: Batch, dropout: Dropout) -> Reading:
@@ -87,7 +84,7 @@ def hops(
 
     def one_hop(query: Words, own: Tree) -> tuple[Words, tuple[Attention, Fit]]:
         if config.hop is None:
-            return hop(own, query, texts, story, mask)
+            return hop(own, query, texts, story, mask, config.scan)
         query, attention = config.hop(params.hop, query, story, mask)
         return query, (texts.mean(attention), jnp.zeros((len(story), *texts.shape, 2)))
 
@@ -98,42 +95,13 @@ def hops(
 
 @jax.named_scope("hop")
 def hop(
-    weights: MatchingHop, query: Words, texts: Texts, story: Story, mask: StoryMask
+    weights: MatchingHop, query: Words, texts: Texts, story: Story, mask: StoryMask, scan: Scan
 ) -> tuple[Words, tuple[Attention, Fit]]:
-    """Find the passages that match the question and each choice. Then each word reads there, and adds what it read."""
-
-    def with_story(query: Words) -> Float[Array, "stories text_words words"]:
-        return (unit(query) @ story.mT).astype(jnp.float32)
-
-    cosines = texts.once_if_whole(with_story, query, width=story.shape[1])
-
-    def match_passages(texts: Texts, query: Words) -> tuple[Array, None]:
-        matches = texts.mean(best_in_passages(cosines(query), mask))
-        return matches.reshape(*matches.shape[:3], len(REACHES), -1), None
-
-    def attend(focus: Array, texts: Texts, query: Words) -> tuple[Attention, Words]:
-        bias = jnp.repeat(texts.to_words(focus), BLOCK, axis=-1)[..., : story.shape[1]]
-        attention = masked_softmax(jnp.exp(weights.log_scale) * cosines(query) + bias, mask[:, None])
-        return texts.mean(attention), query + weights.gain * (attention.astype(story.dtype) @ story)
-
-    matches, _ = texts.in_parts(match_passages, query, width=story.shape[1])
-    focus, fit = focus_on_passages(weights, matches, by_block(mask, False).any(-1))
-    attention, query = texts.in_parts(partial(attend, focus), query, width=story.shape[1])
-    return query, (attention, fit)
-
-
-def focus_on_passages(
-    weights: MatchingHop,
-    matches: Float[Array, "stories questions texts passage_lengths blocks"],
-    mask: Bool[Array, "stories blocks"],
-) -> tuple[Float[Array, "stories questions texts blocks"], Fit]:
-    """A choice is drawn to where both it and the question match. The question is drawn to where it does."""
-    is_choice = jnp.arange(matches.shape[2])[:, None, None] > 0
-    of_question, its_own = jnp.broadcast_to(matches[:, :, :1], matches.shape), is_choice * matches
-    pull = jnp.sum(jnp.stack([of_question, its_own], axis=3) * weights.focus[..., None], axis=(3, 4))
-    passages = masked_softmax(_FOCUS_SCALE * pull, mask[:, None, None])
-    at_its_own, at_the_questions = (passages * pull).sum(-1) / 2, (passages[:, :, :1] * matches[:, :, :, 0]).sum(-1)
-    return _FOCUS_SCALE * pull, jnp.stack([at_its_own, at_the_questions], axis=-1)
+    """Let each word attend to the story, as word_hop.py defines, and add what it read to the word."""
+    attend = hop_kernel.attend if scan.wants_kernel else word_hop.attend
+    focus = jnp.asarray(weights.focus)
+    matches, attention, read = attend(jnp.exp(weights.log_scale), focus, unit(query), texts, story, mask)
+    return query + weights.gain * read, (attention, word_hop.passage_fit(focus, matches, mask))
 
 
 @jax.named_scope("compare")

@@ -74,9 +74,13 @@ class Texts(NamedTuple):
         """Each word gets its text's value. As a product with one-hot rows, this aborts XLA's compiler for GPUs."""
         return jnp.take_along_axis(jax.lax.collapse(values, 1, 3), jnp.maximum(self.text, 0)[..., None], 1, mode="clip")
 
+    def is_whole(self, width: int) -> bool:
+        """Say whether `in_parts` takes all the words at once, given so many numbers for each."""
+        return self.share.shape[1] <= _words_a_part(width)
+
     def once_if_whole(self, function: Callable[[Array], Array], by_word: Array, width: int) -> Callable[[Array], Array]:
         """`function`, to be called within `in_parts`. Where there is only one part, all calls share one result."""
-        if self.share.shape[1] > _words_a_part(width):
+        if not self.is_whole(width):
             return function
         whole = function(by_word)
         return lambda _: whole
@@ -87,7 +91,7 @@ class Texts(NamedTuple):
         It holds about `width` numbers for each word. Where that is too many, it runs on some of the words at a time.
         """
         count, size = self.share.shape[1], _words_a_part(width)
-        if count <= size:
+        if self.is_whole(width):
             return function(self, *by_word)
 
         def on_part(words: Array) -> tuple[Tree, Tree]:

@@ -9,7 +9,7 @@ from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 from rnncore_jax.errors import InputError, require
-from rnncore_jax.runtime import cache_folder
+from rnncore_jax.installation import cache_folder
 
 HOST = "https://codeload.github.com"
 

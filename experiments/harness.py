@@ -14,6 +14,7 @@ from typing import NamedTuple, TypedDict, TypeVar
 import jax
 
 from rnncore_jax.errors import InputError
+from rnncore_jax.installation import VERSION
 from rnncore_jax.model.ensemble import AnyModel
 from rnncore_jax.model.statistics import Scores
 from rnncore_jax.model.storage import write_bytes
@@ -94,11 +95,11 @@ def environment() -> dict[str, object]:
         processor = text.split("model name")[1].partition(":")[2].partition("\n")[0].strip()
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     device = f"{processor}, {cores} cores" if jax.default_backend() == "cpu" else jax.devices()[0].device_kind
-    versions = {name: version(name) for name in ("segbot-amrnn-jax", "jax", "flax", "optax", "numpy")}
+    versions = {name: version(name) for name in ("jax", "flax", "optax", "numpy")}
     return {
         "device": device,
         "devices": jax.device_count(),
-        "versions": {"python": platform.python_version(), **versions},
+        "versions": {"python": platform.python_version(), "segbot-amrnn-jax": VERSION, **versions},
     }
 
 

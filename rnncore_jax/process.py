@@ -7,7 +7,7 @@ import jax
 from jax._src.xla_bridge import backends_are_initialized
 
 from rnncore_jax.allocator import keep_freed_memory
-from rnncore_jax.runtime import cache_folder
+from rnncore_jax.installation import cache_folder
 
 
 def speed_up(*, cache: bool = True) -> None:

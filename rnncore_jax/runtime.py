@@ -1,4 +1,4 @@
-"""How programs are compiled, and where results are cached."""
+"""How programs are compiled and run."""
 
 import os
 from collections import deque
@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cache
 from itertools import chain, islice
-from pathlib import Path
 from typing import TypeVar
 
 import jax
@@ -96,9 +95,3 @@ def check_not_forked() -> None:
 def _first_process() -> int:
     """A forked child inherits the answer."""
     return os.getpid()
-
-
-def cache_folder() -> Path:
-    """Where compiled programs, encoder features and downloads are kept. Safe to delete."""
-    default = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "segbot-amrnn-jax"
-    return Path(os.environ.get("SEGBOT_AMRNN_CACHE") or default)

@@ -30,7 +30,8 @@ class Decoder(NamedTuple):
 
     @classmethod
     def of(cls, members: Params, batch: Batch) -> Self:
-        members = split_gates(members.in_precision())
+        members = members.in_precision()
+        members = members.replace(decoder=tuple(map(split_gates, members.decoder)))
         return cls(members, over_members(lambda params: encode(params, batch, NO_DROPOUT), members), batch)
 
     def first_states(self) -> States:

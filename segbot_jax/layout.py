@@ -121,7 +121,7 @@ class Batch(_Fields):
         self, gru: GRU, x: Float[Array, "lines length width"], first: Float[Array, "batch hidden"] | None, scan: Scan
     ) -> Float[Array, "lines length hidden"]:
         """Run a decoder layer over each row's segments, from the row's `first` state."""
-        return recur([gru], x, self.segments.mask, scan, [None if first is None else first[self.segments.row]])[0]
+        return recur([gru], x, self.segments.mask, scan, [None if first is None else first[self.segments.row]])
 
     def packed_candidates(self) -> Candidates:
         """For each slot of `segments`. A gap has none."""

@@ -2,20 +2,24 @@
 
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from importlib.metadata import version
 
 from rnncore_jax.cli.ending import INTERRUPTED, cause_of, end_quietly, flush_or_drop_output
 from rnncore_jax.cli.flags import Arguments, Parser
+from rnncore_jax.installation import VERSION
+from rnncore_jax.native.build import GRU_LIBRARY, Library
+from rnncore_jax.nn.layouts import Scan
 
 Action = Callable[[Arguments], None]
 Actions = Mapping[str, Action]  # By command.
 
 
 class Program:
-    def __init__(self, name: str, description: str, import_actions: Callable[[], Actions]) -> None:
+    def __init__(self, name: str, description: str, import_actions: Callable[[], Actions], *libraries: Library) -> None:
+        """`libraries` are the kernels that this program's model has besides the GRU's."""
         self._import_actions = import_actions
+        self._libraries = (GRU_LIBRARY, *libraries)
         self._parser = Parser(prog=name, description=description)
-        self._parser.add_argument("--version", action="version", version=f"{name} {version('segbot-amrnn-jax')}")
+        self._parser.add_argument("--version", action="version", version=f"{name} {VERSION}")
         self._commands = self._parser.add_subparsers(required=True, metavar="COMMAND", prog=name)
 
     def command(self, name: str, summary: str, check: Action | None = None) -> Parser:
@@ -49,6 +53,9 @@ class Program:
     def _set_up_process(self, args: Arguments) -> None:
         end_quietly(self._parser.prog)
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace", newline="")  # type: ignore[union-attr]
+        if Scan(vars(args).get("recurrence") or "auto").wants_kernel:
+            for library in self._libraries:
+                library.start_loading()
         from rnncore_jax.process import speed_up
 
         speed_up(cache=vars(args).get("distributed") is None)

@@ -16,7 +16,7 @@ from rnncore_jax.model.config import Settings
 from rnncore_jax.nn.arrays import AnyArray, Key, Rate, Tree, is_known_zero
 from rnncore_jax.nn.dropout import NO_DROPOUT, Dropout
 from rnncore_jax.nn.embedding import Embedding
-from rnncore_jax.nn.gru import GRU, split_gates
+from rnncore_jax.nn.gru import GRU
 from rnncore_jax.nn.noise import initial
 from rnncore_jax.nn.trees import cast, l2_penalty
 
@@ -103,7 +103,7 @@ class ModelParams(Generic[Config]):
     def for_prediction(self) -> Self:
         """Without what only training reads, so that models of one architecture share their compiled programs."""
         config = self.config.replace(**dict.fromkeys(LOSS_RATES, 0.0))
-        return jax.device_put(split_gates(self.replace(config=config, rates=None)))
+        return jax.device_put(self.replace(config=config, rates=None))
 
     def _children(self) -> dict[str, Tree]:
         children = {name: getattr(self, name) for name in self._is_optional}

@@ -35,7 +35,7 @@ def bigru(
     states: list[Array] = []
     for depth, directions in enumerate(layers):
         below = dropout(states[-1], f"layer {depth}") if states else inputs
-        states.append(jnp.concatenate(recur(directions, below, mask, scan), axis=-1))
+        states.append(recur(directions, below, mask, scan))
     return states
 
 

@@ -1,6 +1,6 @@
 """The GRU's weights and its cell: equations 1 to 4 of the SegBot paper. Every scan and kernel runs this one cell."""
 
-from typing import NamedTuple, Self, TypeVar
+from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -11,7 +11,6 @@ from rnncore_jax.nn.arrays import AnyArray, Key, Rate
 from rnncore_jax.nn.noise import initial
 from rnncore_jax.nn.products import ONE_BY_ONE, Products
 
-Weights = TypeVar("Weights")
 REVERSED = (False, True)  # Of a layer's directions, the first runs forward, and the second backward.
 
 
@@ -143,16 +142,10 @@ def state_dtype(like: Array | GRU) -> jnp.dtype:
     return jnp.promote_types(like.dtype, jnp.float32)
 
 
-def split_gates(tree: Weights) -> Weights:
-    """For prediction: each GRU's matrices as one array per gate, which XLA would otherwise copy out at every use."""
-
-    def split(node: object) -> object:
-        if not isinstance(node, GRU) or isinstance(node.input, Gates):
-            return node
-        by_gate = [[matrices[..., gate, :, :] for gate in range(3)] for matrices in (node.input, node.recurrent)]
-        return node.replace(input=Gates._make(by_gate[0]), recurrent=Gates._make(by_gate[1]))
-
-    return jax.tree.map(split, tree, is_leaf=lambda node: isinstance(node, GRU))
+def split_gates(gru: GRU) -> GRU:
+    """Hold the matrices as one array per gate, for a loop that calls `advance`. XLA would copy them out at each step."""
+    by_gate = [Gates(*jnp.unstack(jnp.asarray(matrices), axis=-3)) for matrices in (gru.input, gru.recurrent)]
+    return gru.replace(input=by_gate[0], recurrent=by_gate[1])
 
 
 def _by_gate(weight: AnyArray | Gates) -> Gates:

@@ -27,14 +27,14 @@ def states(
     mask: Bool[Array, "batch time"],
     gap_states: Sequence[Float[Array, "batch time hidden"] | None],
     walk: Walk,
-) -> list[Float[Array, "time batch hidden"]]:
+) -> Float[Array, "batch time width"]:
     cells = jax.tree.map(lambda *leaves: jnp.stack(leaves), *map(Cell.of, directions))
     projected = _project(directions, inputs)
     gaps = None
     if any(one is not None for one in gap_states):
         like = jnp.zeros_like(projected.new[0], state_dtype(projected.new))
         gaps = jnp.stack([like if one is None else one.swapaxes(0, 1).astype(like.dtype) for one in gap_states])
-    return list(_walked(walk, cells, (projected, gaps), mask.T))
+    return jnp.concatenate([one.swapaxes(0, 1) for one in _walked(walk, cells, (projected, gaps), mask.T)], axis=-1)
 
 
 def _project(directions: Sequence[GRU], inputs: AnyArray | Lookup) -> Gates:

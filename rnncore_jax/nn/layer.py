@@ -82,9 +82,8 @@ def _run(weights: Layers, x: Array, mask: Array, h0: Array | None, dropout: Drop
         if h0 is not None:
             own = h0[len(h_n) : len(h_n) + len(directions)]
             gap_states = [jnp.broadcast_to(h[:, None], (*mask.shape, h.shape[-1])) for h in own]
-        states = recur(directions, dropout(x, f"layer {depth}") if depth else x, mask, scan, gap_states)
-        h_n += [one[rows, end] for one, end in zip(states, (lengths, 1))]
-        x = jnp.concatenate(states, axis=-1)
+        x = recur(directions, dropout(x, f"layer {depth}") if depth else x, mask, scan, gap_states)
+        h_n += [one[rows, end] for one, end in zip(jnp.split(x, len(directions), axis=-1), (lengths, 1))]
     return jnp.where(mask[..., None], x, 0)[:, 1:-1], jnp.stack(h_n)
 
 

@@ -17,3 +17,8 @@ class Scan(NamedTuple):
 
     layout: Layout = "auto"
     unroll: int = 16
+
+    @property
+    def wants_kernel(self) -> bool:
+        """Say whether a CPU should run the C++ kernels, where they can serve."""
+        return self.layout in ("auto", "kernel")

@@ -9,7 +9,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from rnncore_jax.runtime import cache_folder
+from rnncore_jax.installation import cache_folder
 
 Text = TypeVar("Text", bound=Sequence[str])  # A string, or its words.
 _ROUND = 2000  # Texts between writes, so that an interrupted run keeps most of its work.

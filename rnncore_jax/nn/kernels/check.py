@@ -15,7 +15,7 @@ from rnncore_jax.nn.arrays import Tree
 from rnncore_jax.nn.gru import GRU
 from rnncore_jax.nn.trees import cast
 
-Recurrence = Callable[..., list[Array]]  # From (directions, inputs, mask, gap states) to each direction's states.
+Recurrence = Callable[..., Array]  # From (directions, inputs, mask, gap states) to the states.
 TOLERANCE = {"float32": 1e-4, "bfloat16": 5e-2}  # As a share of the largest value in each array.
 _FEATURES = 5
 
@@ -82,7 +82,7 @@ def states_and_gradients(recurrence: Recurrence, variant: Variant, sizes: Sizes,
 
     directions = cast([gru() for _ in range(variant.directions)], variant.dtype)
     gap_states = [draw(batch, time, hidden) if variant.gap_states else None for _ in directions]
-    d_states = [draw(time, batch, hidden) for _ in directions]
+    d_states = draw(batch, time, variant.directions * hidden)
     inputs, mask = draw(batch, time, _FEATURES), jnp.asarray(rng.random((batch, time)) < 0.85)
 
     def member(directions: Tree, inputs: Array, gap_states: Tree, d_states: Tree) -> Tree:

@@ -1,0 +1,75 @@
+"""`word_hop.attend` as one call of hop.cc forward, and one backward."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int
+
+from amrnn_jax import word_hop
+from amrnn_jax.hop import HOP_LIBRARY
+from amrnn_jax.passages import BLOCK, REACHES
+from amrnn_jax.text_words import Texts
+from amrnn_jax.word_hop import FOCUS_SCALE, Attended, Focus, Story, StoryMask, Words
+from rnncore_jax.native.calls import Shape, call, serves
+from rnncore_jax.native.kernel import Arrays, run_kernel
+
+
+def attend(scale: Float[Array, ""], focus: Focus, queries: Words, texts: Texts, story: Story, mask: StoryMask) -> Attended:
+    """Return what `word_hop.attend` does, from the kernel if that can serve.
+
+    The kernel holds all of a story's cosines at once, so it leaves to JAX a story whose words must go in parts.
+    """
+    inputs = _Inputs(queries, story, jnp.asarray(mask), jnp.asarray(texts.text, jnp.int32), texts.share, scale, focus)
+    if not (texts.is_whole(story.shape[1]) and serves(HOP_LIBRARY, inputs)):
+        return word_hop.attend(scale, focus, queries, texts, story, mask)
+    matches, attention, read = run_kernel(_HopKernel(texts.shape), inputs)
+    return Attended(matches.reshape(*matches.shape[:3], len(REACHES), -1), attention, read)
+
+
+class _Inputs(NamedTuple):
+    """The handlers' arguments, in their order."""
+
+    queries: Words
+    story: Story
+    mask: StoryMask
+    text: Int[Array, "stories text_words"]
+    share: Float[Array, "stories text_words"]
+    scale: Float[Array, ""]
+    focus: Focus
+
+
+@dataclass(frozen=True)
+class _HopKernel:
+    """The `Kernel` of a hop. Its matches have one axis for the passages of all lengths."""
+
+    texts: Shape  # The questions of a story, and the texts of a question.
+
+    def definition(self, x: _Inputs) -> Arrays:
+        texts = Texts(x.text, x.share, self.texts)
+        matches, attention, read = word_hop.attend(x.scale, x.focus, x.queries, texts, x.story, x.mask)
+        return [jax.lax.collapse(matches, 3), attention, read]
+
+    def forward(self, x: _Inputs, keep: bool) -> tuple[Arrays, Arrays]:
+        _, queries, width = x.queries.shape
+        words = x.story.shape[1]
+        passages = len(REACHES) * -(-words // BLOCK)
+        shapes = [(*self.texts, passages), (*self.texts, words), (queries, width), (queries * words,) if keep else None]
+        matches, attention, read, cosines = _for_each_story("hop_forward", x, [], shapes)
+        return [matches, attention, read], [matches, cosines] if keep else []
+
+    def backward(self, x: _Inputs, tape: Arrays, d_outputs: Arrays, wanted: _Inputs) -> _Inputs:
+        shapes = [x.queries.shape[1:], x.story.shape[1:], x.share.shape[1:], (), x.focus.shape]
+        d_queries, d_story, d_share, d_scale, d_focus = _for_each_story("hop_backward", x, [*tape, *d_outputs], shapes)
+        return x._replace(
+            queries=d_queries, story=d_story, share=d_share, scale=d_scale.sum(), focus=FOCUS_SCALE * d_focus.sum(0)
+        )
+
+
+def _for_each_story(handler: str, x: _Inputs, more: Arrays, shapes: list[Shape | None]) -> list[Array]:
+    """Call a handler, which knows of one story, for all of them at once. They share the scale and the focus."""
+    arguments = [*x._replace(focus=FOCUS_SCALE * x.focus), *more]
+    axes = [0, 0, 0, 0, 0, None, None, *[0] * len(more)]
+    return jax.vmap(partial(call, HOP_LIBRARY, handler, shapes=shapes), (axes,))(arguments)

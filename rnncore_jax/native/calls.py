@@ -1,0 +1,73 @@
+"""Calling the handlers of a C++ library from a JAX program."""
+
+import logging
+from collections.abc import Sequence
+from functools import cache
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.sharding import PartitionSpec
+from jaxtyping import Array, PyTree
+
+from rnncore_jax.native.build import BuildError, Library
+
+Shape = tuple[int, ...]
+_ABSENT = (0,)  # The shape that a handler reads as "no such array".
+_log = logging.getLogger(__name__)
+
+
+def serves(library: Library, *arrays: PyTree) -> bool:
+    """Say whether the library's kernel can take these arrays: in float32, on a CPU, and once it has been built."""
+    types = [jax.typeof(leaf) for leaf in jax.tree.leaves(arrays)]
+    is_float32 = all(one.dtype == jnp.float32 for one in types if jnp.issubdtype(one.dtype, jnp.floating))
+    is_split_by_hand = any(axis is not None for one in types for axis in one.sharding.spec)
+    return is_float32 and not is_split_by_hand and is_ready(library)
+
+
+def is_ready(library: Library) -> bool:
+    """Say whether JAX runs on a CPU and the library has been loaded. If it cannot be, the log says so once."""
+    if jax.default_backend() != "cpu":
+        return False
+    try:
+        library.load()
+    except BuildError as error:
+        _complain_once(str(error))
+        return False
+    return True
+
+
+_complaints: list[str] = []
+
+
+def _complain_once(cause: str) -> None:
+    if not _complaints:
+        cure = "install g++ or clang++, or set CXX to a C++17 compiler"
+        _log.warning("the CPU kernel could not be built (%s), so the slower scan runs; %s", cause, cure)
+    _complaints[:] = [cause]
+
+
+def call(
+    library: Library, handler: str, arguments: Sequence[Array | None], shapes: Sequence[Shape | None]
+) -> list[Array | None]:
+    """Run a handler on the arguments, and return its float32 results, which have these shapes.
+
+    An argument or a shape of None is left out. Under `vmap` there is still one call, which takes all the members.
+    """
+    results = [jax.ShapeDtypeStruct(_ABSENT if shape is None else shape, jnp.float32) for shape in shapes]
+    on_one_device = jax.ffi.ffi_call(_registered(library, handler), results, vmap_method="expand_dims")
+    run = on_one_device
+    if axes := jax.sharding.get_abstract_mesh().auto_axes:
+        # XLA cannot split a kernel. Each `vmap` that names a mesh axis adds it to these specs.
+        whole = PartitionSpec()
+        run = jax.shard_map(on_one_device, in_specs=whole, out_specs=whole, axis_names=set(axes), check_vma=False)
+    found = run(*(np.zeros(_ABSENT, np.float32) if x is None else x for x in arguments))
+    return [None if shape is None else x for x, shape in zip(found, shapes)]
+
+
+@cache
+def _registered(library: Library, handler: str) -> str:
+    """Tell XLA of a handler, and return the name that it goes by there."""
+    name = f"segbot_amrnn_{handler}"
+    jax.ffi.register_ffi_target(name, jax.ffi.pycapsule(getattr(library.load(), handler)), platform="cpu")
+    return name
