@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV := $(if $(filter python3,$(PYTHON)),.venv,.venv-$(notdir $(PYTHON)))
 BIN := $(VENV)/bin
 
-.PHONY: demo benchmark test test-slow test-lowest compilers lint
+.PHONY: demo benchmark test test-slow test-lowest compilers lint lint-kernels
 
 demo: $(VENV)/.library
 	$(BIN)/python -m experiments.demo
@@ -22,7 +22,8 @@ test-slow: $(VENV)/.development
 test-lowest: .venv-lowest/.installed
 	.venv-lowest/bin/python -c "import segbot_jax.nnx, amrnn_jax.nnx"
 	.venv-lowest/bin/pytest -n 2 --dist loadfile -m "not slow" -W ignore::DeprecationWarning \
-		tests/test_commands.py tests/test_compatibility.py tests/test_docs.py tests/rnncore/test_kernels.py
+		tests/test_commands.py tests/test_compatibility.py tests/test_docs.py tests/rnncore/test_kernels.py \
+		tests/native/test_kernels_in_jax.py
 
 # Needs nvcc from CUDA 13, and no accelerator. ARGS="--help" shows how to compile less.
 compilers: $(VENV)/.compilers
@@ -33,6 +34,13 @@ lint: $(VENV)/.development
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# Needs clang-format and clang-tidy, which .ci/install-toolchains installs.
+KERNELS := rnncore_jax/native/gru.cc amrnn_jax/hop.cc
+KERNEL_FLAGS := from rnncore_jax.native.build import *; print(*flags(PORTABLE), "-I", HEADERS, "-isystem", xla_headers())
+lint-kernels: $(VENV)/.library
+	clang-format --dry-run --Werror $(KERNELS) rnncore_jax/native/*.h tests/native/*.cc
+	clang-tidy --quiet $(KERNELS) -- $$($(BIN)/python -c '$(KERNEL_FLAGS)')
 
 $(VENV)/.library: pyproject.toml
 	$(PYTHON) -m venv $(VENV)

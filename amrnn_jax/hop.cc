@@ -1,4 +1,5 @@
-// The attention of one hop over one story on a CPU, forward and backward. It computes what `attend` in word_hop.py does.
+// The attention of one hop over one story on a CPU, forward and backward. It computes what `attend` in word_hop.py
+// does.
 //
 //   cosines[i, w]    = query[i] . story[w]
 //   matches[text, p] = sum over the text's words i of share[i] * (the best of cosines[i] in passage p)
@@ -6,8 +7,9 @@
 //   attention[i]     = softmax(scale * cosines[i] + pull[the text of i])
 //   read[i]          = attention[i] story
 //
-// A question has no second term in its pull. Stories are the members of a call, so each one's [query words, story words]
-// arrays stay in the cache of one core. They leave out the padding after the last query word and the last story word.
+// A question has no second term in its pull. Stories are the members of a call, so each one's [query words, story
+// words] arrays stay in the cache of one core. They leave out the padding after the last query word and the last story
+// word.
 
 #include "handler.h"
 #include "matrices.h"
@@ -33,7 +35,8 @@ void for_each_block(Index words, const Visit& visit) {
 // The best cosine of one query word within each passage.
 class Passages {
  public:
-  explicit Passages(Index blocks) : best(kLengths, blocks), block_of_best(kLengths, blocks), by_block_(1, blocks + 2 * kMargin) {
+  explicit Passages(Index blocks)
+      : best(kLengths, blocks), block_of_best(kLengths, blocks), by_block_(1, blocks + 2 * kMargin) {
     by_block_.fill(kNoMatch);
     best.fill(kNoMatch);
     block_of_best.fill(0);
@@ -89,7 +92,7 @@ class Passages {
 // What both passes read.
 class Story {
  protected:
-  // `shape` has an array [questions, texts, ...] so many places on.
+  // The matches, whose shape tells the number of texts, are so many places `ahead` in `shape`.
   Story(Arrays& arguments, const Arrays& shape, Index ahead)
       : questions(shape.size(ahead, 0)),
         texts_a_question(shape.size(ahead, 1)),

@@ -1,5 +1,6 @@
 """`word_hop.attend` as one call of hop.cc forward, and one backward."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
@@ -14,16 +15,19 @@ from amrnn_jax.passages import BLOCK, REACHES
 from amrnn_jax.text_words import Texts
 from amrnn_jax.word_hop import FOCUS_SCALE, Attended, Focus, Story, StoryMask, Words
 from rnncore_jax.native.calls import Shape, call, serves
-from rnncore_jax.native.kernel import Arrays, run_kernel
+from rnncore_jax.native.kernel import Kernel, run_kernel
+from rnncore_jax.native.primitive import Arrays
 
 
-def attend(scale: Float[Array, ""], focus: Focus, queries: Words, texts: Texts, story: Story, mask: StoryMask) -> Attended:
+def attend(
+    scale: Float[Array, ""], focus: Focus, queries: Words, texts: Texts, story: Story, mask: StoryMask
+) -> Attended:
     """Return what `word_hop.attend` does, from the kernel if that can serve.
 
     The kernel holds all of a story's cosines at once, so it leaves to JAX a story whose words must go in parts.
     """
     inputs = _Inputs(queries, story, jnp.asarray(mask), jnp.asarray(texts.text, jnp.int32), texts.share, scale, focus)
-    if not (texts.is_whole(story.shape[1]) and serves(HOP_LIBRARY, inputs)):
+    if not (story.dtype == jnp.float32 and texts.is_whole(story.shape[1]) and serves(HOP_LIBRARY, inputs)):
         return word_hop.attend(scale, focus, queries, texts, story, mask)
     matches, attention, read = run_kernel(_HopKernel(texts.shape), inputs)
     return Attended(matches.reshape(*matches.shape[:3], len(REACHES), -1), attention, read)
@@ -42,8 +46,8 @@ class _Inputs(NamedTuple):
 
 
 @dataclass(frozen=True)
-class _HopKernel:
-    """The `Kernel` of a hop. Its matches have one axis for the passages of all lengths."""
+class _HopKernel(Kernel[_Inputs]):
+    """The attention of a hop. Its matches have one axis for the passages of all lengths."""
 
     texts: Shape  # The questions of a story, and the texts of a question.
 
@@ -58,17 +62,18 @@ class _HopKernel:
         passages = len(REACHES) * -(-words // BLOCK)
         shapes = [(*self.texts, passages), (*self.texts, words), (queries, width), (queries * words,) if keep else None]
         matches, attention, read, cosines = _for_each_story("hop_forward", x, [], shapes)
-        return [matches, attention, read], [matches, cosines] if keep else []
+        return [matches, attention, read], [cosines] if keep else []
 
-    def backward(self, x: _Inputs, tape: Arrays, d_outputs: Arrays, wanted: _Inputs) -> _Inputs:
+    def backward(self, x: _Inputs, outputs: Arrays, tape: Arrays, d_outputs: Arrays, wanted: _Inputs) -> _Inputs:
+        more = [outputs[0], *tape, *d_outputs]
         shapes = [x.queries.shape[1:], x.story.shape[1:], x.share.shape[1:], (), x.focus.shape]
-        d_queries, d_story, d_share, d_scale, d_focus = _for_each_story("hop_backward", x, [*tape, *d_outputs], shapes)
+        d_queries, d_story, d_share, d_scale, d_focus = _for_each_story("hop_backward", x, more, shapes)
         return x._replace(
             queries=d_queries, story=d_story, share=d_share, scale=d_scale.sum(), focus=FOCUS_SCALE * d_focus.sum(0)
         )
 
 
-def _for_each_story(handler: str, x: _Inputs, more: Arrays, shapes: list[Shape | None]) -> list[Array]:
+def _for_each_story(handler: str, x: _Inputs, more: Arrays, shapes: Sequence[Shape | None]) -> list[Array]:
     """Call a handler, which knows of one story, for all of them at once. They share the scale and the focus."""
     arguments = [*x._replace(focus=FOCUS_SCALE * x.focus), *more]
     axes = [0, 0, 0, 0, 0, None, None, *[0] * len(more)]

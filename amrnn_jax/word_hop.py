@@ -33,7 +33,9 @@ class Attended(NamedTuple):
     read: Words  # The story's words, weighted by a word's attention. It is zero for padding.
 
 
-def attend(scale: Float[Array, ""], focus: Focus, queries: Words, texts: Texts, story: Story, mask: StoryMask) -> Attended:
+def attend(
+    scale: Float[Array, ""], focus: Focus, queries: Words, texts: Texts, story: Story, mask: StoryMask
+) -> Attended:
     """Find the passages that match each text, and let each of its words read there. All vectors have length 1.
 
     attention[word] = softmax(scale · cosines[word] + FOCUS_SCALE · pull[the word's text])

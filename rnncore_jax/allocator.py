@@ -1,7 +1,18 @@
-"""When glibc's allocator keeps freed memory, and when it returns it. The PyTorch twins share this, so it has no JAX."""
+"""When memory is collected, kept and returned. The PyTorch twins share this module, so it has no JAX."""
 
+import atexit
 import ctypes
+import gc
 import platform
+
+
+def collect_garbage_rarely() -> None:
+    """Make Python look for cycles less often, and not at all as it exits. It is for a program that owns its process.
+
+    Importing, reading a corpus and tracing make millions of objects that last, and each search goes over them again.
+    """
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
 
 
 def keep_freed_memory() -> None:

@@ -34,6 +34,12 @@ def compiled(
     return jax.jit(function, donate_argnums=donate_argnums, out_shardings=out_shardings, compiler_options=options)
 
 
+def compiled_quickly(function: Callable[..., object]) -> Wrapped:
+    """Apply `jax.jit` to an outermost function that runs only once, so that a CPU's code is not worth optimising."""
+    options = {"xla_backend_optimization_level": 0} if jax.default_backend() == "cpu" else None
+    return jax.jit(function, compiler_options=options)
+
+
 def two_at_a_time(
     function: Wrapped, calls: Iterable[tuple[Label, tuple[object, ...]]]
 ) -> Iterator[tuple[Label, PyTree]]:

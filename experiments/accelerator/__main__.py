@@ -29,7 +29,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     platform, versions = machine["platform"], ", ".join(f"{name} {x}" for name, x in machine["versions"].items())
     print(f"{machine['device']} (PyTorch on {torch_device(platform)}); {versions}", flush=True)
     if platform == "cpu":
-        print("JAX sees no accelerator. The models are made small, and the kernel runs in an interpreter.", flush=True)
+        print("JAX sees no accelerator. The models are made small, and the kernel is the CPU's.", flush=True)
 
     timings = [f"{model} {members}" for members in dict.fromkeys(args.members) for model in ("segbot", "amrnn")]
     goals_first = sorted(timings, key=lambda cell: cell.split()[1] not in GOALS)

@@ -8,7 +8,7 @@ from rnncore_jax.text.display import table
 
 Results = Mapping[str, Figures]  # By side.
 _SIDES = ("scan", "kernel", "PyTorch")
-_FLAGS = {"scan": "--recurrence auto", "kernel": "--recurrence kernel"}
+_FLAGS = {"scan": "--recurrence fused", "kernel": "--recurrence kernel"}
 GOALS = {"1": 1, "32": 10}  # Times cuDNN's speed, for so many members.
 
 

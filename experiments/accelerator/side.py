@@ -18,7 +18,8 @@ from experiments.benchmark.cases import Case, amrnn_case, segbot_case
 from experiments.benchmark.jax_side import set_up_jax
 from experiments.benchmark.worker import milliseconds_a_batch, torch_device
 from experiments.harness import Options, environment
-from rnncore_jax.nn import joint, recurrence
+from rnncore_jax.nn import joint, plain, recurrence
+from rnncore_jax.nn.kernels import cpu
 from rnncore_jax.nn.kernels.check import Variant, difference
 from rnncore_jax.nn.layouts import Layout, Scan
 from rnncore_jax.nn.walk import Loop
@@ -42,9 +43,11 @@ def _case(model: str, members: int, layout: Layout, small: bool) -> Case:
 def jax_cell(side: str, cell: str, platform: str) -> float:
     subject, detail = cell.split()
     if subject == "parity":
-        run = recurrence.kernel if side == "kernel" else partial(joint.states, walk=Loop(Scan().unroll))
-        return difference(run, recurrence.plain, VARIANTS[detail])
-    case = _case(subject, int(detail), "kernel" if side == "kernel" else "auto", small=platform == "cpu")
+        run = recurrence.pallas if side == "kernel" else partial(joint.states, walk=Loop(Scan().unroll))
+        if side == "kernel" and recurrence.implementation(Scan("kernel"), detail) == "cpu kernel":
+            run = partial(cpu.states, walk=Loop(Scan().unroll))
+        return difference(run, plain.states, VARIANTS[detail])
+    case = _case(subject, int(detail), "kernel" if side == "kernel" else "fused", small=platform == "cpu")
     return milliseconds_a_batch(case.train(batched_ahead=True), case.calls)
 
 

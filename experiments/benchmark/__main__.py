@@ -33,14 +33,16 @@ def _measure(args: argparse.Namespace, scratch: Path) -> list[Result]:
         raise InputError("torch is not installed; make benchmark installs it")
     args.out.mkdir(parents=True, exist_ok=True)
     rounds, buckets = (3, _BUCKETS[:1]) if args.quick else (5, _BUCKETS)
-    method = Method(args.rounds or rounds, buckets, args.sweep, args.torch_compile)
+    method = Method(args.rounds or rounds, buckets, args.sweep, args.torch_compile, seeds=1 if args.quick else 3)
     share_one_gpu()
 
     results: list[Result] = []
     for name, row in rows.items():
         found = (time_whole_run if row.work == "run" else time_in_turns)(row, scratch / name, method)
         named: Result = {"name": name, "kind": report.KINDS[row.work], "ratio": found["torch_ms"] / found["jax_ms"]}
-        results.append(named | found | {"settings": {"preset": row.preset, **row.settings}})
+        results.append(
+            named | found | {"headline": row.is_headline, "settings": {"preset": row.preset, **row.settings}}
+        )
         report.write(results, args.out)
         print(f"{name}: {named['ratio']:.2f}", file=sys.stderr)
     return results

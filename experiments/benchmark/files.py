@@ -38,7 +38,7 @@ def with_stand_ins(row: Row, folder: Path) -> Row:
     train, dev = (folder / f"{row.model}-{part}.jsonl" for part in ("train", "dev"))
     train.write_text("".join(lines))
     dev.write_text("".join(lines[: len(lines) // 4]))
-    return row._replace(train=[str(train)], dev=[str(dev)])
+    return row._replace(train=[str(train)], dev=[str(dev)], score=None)
 
 
 def _as_record(one: Question) -> dict[str, object]:

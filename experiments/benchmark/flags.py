@@ -8,6 +8,7 @@ from amrnn_jax.config import Config as AmrnnConfig
 from experiments.benchmark.rows import QUICK_ROWS, ROWS, ModelName, Row, own_rows
 from rnncore_jax.cli.flags import Parser
 from rnncore_jax.errors import InputError
+from rnncore_jax.nn.layouts import Layout
 from segbot_jax.config import Config as SegbotConfig
 
 _SIZES = ("hidden", "layers", "hops", "embedding_size", "batch_size", "members", "epochs")
@@ -22,6 +23,7 @@ def make_parser(description: str) -> Parser:
     add("--only", nargs="+", default=[""], metavar="TEXT", help=f"rows whose name holds one: {', '.join(ROWS)}")
     add("--model", choices=get_args(ModelName), help="only this model's rows")
     add("--rounds", type=int, metavar="N", help="turns that each side takes (5; with --quick, 3)")
+    add("--recurrence", choices=get_args(Layout), help="how our GRUs are run, in every row (default: auto)")
     add("--sweep", action="store_true", help="in the BiGRU rows, also time every layout and unroll")
     add("--torch-compile", action="store_true", help="let PyTorch also try torch.compile (slow to start)")
     add("--out", type=Path, default=Path("runs/benchmark"), metavar="DIR", help="for the results (%(default)s)")
@@ -49,6 +51,10 @@ def chosen_rows(args: argparse.Namespace) -> dict[str, Row]:
         rows = {name: row for name, row in rows.items() if args.model in name}
     if args.quick:
         rows = {name: _shortened(row) for name, row in rows.items()}
+    if args.recurrence:
+        rows = {
+            name: row._replace(settings={**row.settings, "recurrence": args.recurrence}) for name, row in rows.items()
+        }
     if not (matching := {name: row for name, row in rows.items() if any(part in name for part in args.only)}):
         raise InputError(f"--only matches none of {', '.join(rows)}")
     return matching

@@ -1,10 +1,13 @@
 """The JAX process of one row. It also writes the weights and examples that the PyTorch process reads."""
 
 import json
+import os
 import sys
+import tempfile
 import time
 from functools import partial
 from pathlib import Path
+from typing import cast
 
 import jax
 import jax.numpy as jnp
@@ -19,18 +22,23 @@ from rnncore_jax.errors import InputError
 from rnncore_jax.model.storage import write_arrays
 from rnncore_jax.model.torch_format import export_gru
 from rnncore_jax.nn.bigru import Layers, bigru, init_bigru
-from rnncore_jax.nn.layouts import Scan
+from rnncore_jax.nn.layouts import Layout, Scan
+from rnncore_jax.nn.recurrence import describe
 from rnncore_jax.process import speed_up
 from rnncore_jax.text.display import one_line
 
-_LAYOUTS = (Scan("split"), Scan("plain"), *(Scan("fused", unroll) for unroll in (4, 8, 16, 32)))
+_LAYOUTS = (Scan("plain"), *(Scan("fused", unroll) for unroll in (4, 8, 16, 32)))
+
+
+def _scan(row: Row) -> Scan:
+    return Scan(cast(Layout, row.settings.get("recurrence", "auto")))
 
 
 def _model(row: Row, path: Path) -> tuple[Makers, dict[str, float]]:
     case = model_case(row)
     case.for_the_twin().write(path)
     make = case.train if row.work == "train" else lambda: case.predict
-    return {"jax": make}, {"calls": case.calls}
+    return {"jax": make}, {"calls": case.calls, "most_epochs": case.model.config.most_epochs}
 
 
 def _flax(x: jax.Array, hidden: int) -> Work:
@@ -62,7 +70,7 @@ def _bigru(row: Row, path: Path, sweep: bool) -> tuple[Makers, dict[str, float]]
         return lambda: jax.block_until_ready(step(layers, *inputs))
 
     size = 2048 if jax.default_backend() == "cpu" else 8192
-    makers: Makers = {"jax": partial(ours, Scan()), "flax": partial(_flax, inputs[0], hidden)}
+    makers: Makers = {"jax": partial(ours, _scan(row)), "flax": partial(_flax, inputs[0], hidden)}
     makers["matmul"] = partial(_matmul, size)
     for scan in _LAYOUTS * sweep:
         makers[scan.layout + f", unroll {scan.unroll}" * (scan.layout == "fused")] = partial(ours, scan)
@@ -85,10 +93,15 @@ def main(fields: str, path: str, sweep: str) -> None:
     except InputError as error:
         print(f"benchmark: {one_line(str(error))}", file=sys.stderr)
         sys.exit(2)
-    machine = {**environment(), "platform": jax.default_backend()}
+
+    def machine() -> dict[str, object]:
+        recurrence = describe(_scan(row), str(row.settings.get("precision", "float32")))
+        return {**environment(), "platform": jax.default_backend(), "recurrence": recurrence}
+
     if row.work == "run":  # It is timed in a process of its own.
-        tell(machine)
+        tell(facts | machine())
         return
+    os.environ["SEGBOT_AMRNN_CACHE"] = tempfile.mkdtemp(dir=Path(path).parent)  # So that the kernels are built anew.
     started = time.perf_counter()
     work = makers.pop("jax")()
     work()
@@ -98,7 +111,7 @@ def main(fields: str, path: str, sweep: str) -> None:
     def device_peak() -> float | None:
         return (jax.devices()[0].memory_stats() or {}).get("peak_bytes_in_use", 0) / 2**20
 
-    serve(work, facts | machine, device_peak, makers)
+    serve(work, facts | machine(), device_peak, makers)
 
 
 if __name__ == "__main__":

@@ -10,16 +10,22 @@ from rnncore_jax.plots import figure
 from rnncore_jax.text.display import table
 
 KINDS = {"run": "whole run", "train": "model", "predict": "model", "single": "model", "bigru": "bigru"}
-_COLOURS = {"whole run": "#1c3f87", "model": "#4285f4", "bigru": "#9aa5b5"}
+_TIMED = ("JAX ms", "PyTorch ms", "ratio", "compile s", "JAX MB", "PyTorch MB")
 
 
 def _of_kind(rows: Sequence[Result], kind: str) -> list[Result]:
     return [row for row in rows if row["kind"] == kind]
 
 
+def _in_the_mean(rows: Sequence[Result]) -> list[Result]:
+    """Return the model rows that have a default model, or all model rows if none has."""
+    models = _of_kind(rows, "model")
+    return [row for row in models if row.get("headline")] or models
+
+
 def geometric_mean(rows: Sequence[Result]) -> float | None:
-    """Of the model rows alone. One tiny BiGRU row would lift it by more than any model gains."""
-    ratios = [row["ratio"] for row in _of_kind(rows, "model")]
+    """Return the mean ratio of the default models. One tiny BiGRU row would lift it by more than any model gains."""
+    ratios = [row["ratio"] for row in _in_the_mean(rows)]
     return statistics.geometric_mean(ratios) if ratios else None
 
 
@@ -30,53 +36,65 @@ def as_json(rows: Sequence[Result]) -> str:
 def as_markdown(rows: Sequence[Result]) -> str:
     first = rows[0]
     versions = ", ".join(f"{name} {version}" for name, version in first["versions"].items())
-    parts = [f"{first['device']} (PyTorch on {first['torch_device']}); {versions}"]
+    recurrences = " and the ".join(dict.fromkeys(row["recurrence"] for row in rows))
+    parts = [f"{first['device']} (PyTorch on {first['torch_device']}), with the {recurrences}; {versions}"]
     if runs := _of_kind(rows, "whole run"):
-        header = ["whole run", "JAX s", "PyTorch s", "ratio", "epochs", "dev score", "s to the same score", "ratio"]
-        parts.append(table([*header, "peak MB", "PyTorch's best"], map(_run_cells, runs)))
-    timed = ["JAX ms", "PyTorch ms", "ratio", "compile s", "peak MB"]
-    if models := _of_kind(rows, "model"):
-        cells = [[*_timed_cells(row), row["jax_setup"], row["torch_setup"]] for row in models]
-        parts.append(table(["model row", *timed, "JAX's best", "PyTorch's best"], cells))
-        worst = min(row["ratio"] for row in models)
+        columns = list(map(_run_cells, runs))
+        lines = [[label, *(column[label] for column in columns)] for label in columns[0]]
+        parts.append(table(["whole run", *(row["name"] for row in runs)], lines))
+    if counted := _in_the_mean(rows):
+        worst = min(row["ratio"] for row in counted)
+        parts.append(_model_table("model row", counted))
         parts.append(f"Geometric mean of the model rows: {geometric_mean(rows):.2f}. The worst: {worst:.2f}.")
+    if others := [row for row in _of_kind(rows, "model") if row not in counted]:
+        parts.append(_model_table("another preset, in no mean", others))
     if grus := _of_kind(rows, "bigru"):
-        cells = [[*_timed_cells(row), f"{row['share_of_peak']:.0%}", _others(row)] for row in grus]
-        parts.append(table(["BiGRU alone", *timed, "of matmul peak", "others"], cells))
-    return "\n\n".join([*parts, "A pair of figures is JAX / PyTorch."])
+        names = list(grus[0]["others_ms"])
+        cells = [
+            [*_timed_cells(row), f"{row['share_of_peak']:.0%}", *(_milliseconds(row["others_ms"][x]) for x in names)]
+            for row in grus
+        ]
+        parts.append(table(["BiGRU alone", *_TIMED, "of matmul peak", *(f"{name} ms" for name in names)], cells))
+    return "\n\n".join(parts)
 
 
-def _run_cells(row: Result) -> list[object]:
-    return [
-        row["name"],
-        f"{row['jax_ms'] / 1000:.1f}",
-        f"{row['torch_ms'] / 1000:.1f}",
-        f"{row['ratio']:.2f}",
-        row["epochs"],
-        f"{100 * row['jax_dev_score']:.1f} / {100 * row['torch_dev_score']:.1f}",
-        f"{row['jax_ms_to_score'] / 1000:.0f} / {row['torch_ms_to_score'] / 1000:.0f}",
-        f"{row['ratio_to_score']:.2f}",
-        _memory(row),
-        row["torch_setup"],
-    ]
+def _run_cells(row: Result) -> dict[str, object]:
+    def seconds(milliseconds: float | None) -> str:
+        return "never" if milliseconds is None else f"{milliseconds / 1000:.1f}"
+
+    return {
+        "epochs": row["epochs"],
+        "JAX s": seconds(row["jax_ms"]),
+        "PyTorch s": seconds(row["torch_ms"]),
+        "ratio": f"{row['ratio']:.2f}",
+        "JAX s to the first epoch": seconds(row["jax_ms_to_first_epoch"]),
+        "PyTorch s to the first epoch": seconds(row["torch_ms_to_first_epoch"]),
+        "score to reach": f"{100 * row['score_to_reach']:.1f}",
+        "JAX s to that score": seconds(row["jax_ms_to_score"]),
+        "PyTorch s to that score": seconds(row["torch_ms_to_score"]),
+        "ratio to that score": "-" if row["ratio_to_score"] is None else f"{row['ratio_to_score']:.2f}",
+        "JAX best dev score": f"{100 * row['jax_dev_score']:.1f}",
+        "PyTorch best dev score": f"{100 * row['torch_dev_score']:.1f}",
+        "JAX peak MB": f"{row['jax_mb']:.0f}",
+        "PyTorch peak MB": f"{row['torch_mb']:.0f}",
+        "PyTorch's best": row["torch_setup"],
+    }
+
+
+def _model_table(title: str, rows: Sequence[Result]) -> str:
+    cells = [[*_timed_cells(row), row["jax_setup"], row["torch_setup"]] for row in rows]
+    return table([title, *_TIMED, "JAX's best", "PyTorch's best"], cells)
 
 
 def _timed_cells(row: Result) -> list[str]:
     ours = f"{_milliseconds(row['jax_ms'])} ±{row['jax_spread']:.0%}"
     theirs = f"{_milliseconds(row['torch_ms'])} ±{row['torch_spread']:.0%}"
-    return [row["name"], ours, theirs, f"{row['ratio']:.2f}", f"{row['compile_s']:.1f}", _memory(row)]
+    memory = f"{row['jax_mb']:.0f}", f"{row['torch_mb']:.0f}"
+    return [row["name"], ours, theirs, f"{row['ratio']:.2f}", f"{row['compile_s']:.1f}", *memory]
 
 
 def _milliseconds(value: float) -> str:
     return f"{value:,.{2 if value < 10 else 1 if value < 100 else 0}f}"
-
-
-def _memory(row: Result) -> str:
-    return f"{row['jax_mb']:.0f} / {row['torch_mb']:.0f}"
-
-
-def _others(row: Result) -> str:
-    return "; ".join(f"{name} {_milliseconds(value)} ms" for name, value in row["others_ms"].items())
 
 
 def write(rows: Sequence[Result], folder: Path) -> None:
@@ -88,15 +106,19 @@ def write(rows: Sequence[Result], folder: Path) -> None:
 def _plot(rows: Sequence[Result], path: Path) -> None:
     picture = figure(7.5, 1.2 + 0.26 * len(rows))
     axes = picture.subplots()
-    for kind, colour in _COLOURS.items():
-        if own := _of_kind(rows, kind):
+    counted = _in_the_mean(rows)
+    others = [row for row in rows if row["kind"] != "whole run" and row not in counted]
+    groups = {"whole runs": _of_kind(rows, "whole run"), "rows in the mean": counted, "other rows": others}
+    for (label, own), colour in zip(groups.items(), ("#1c3f87", "#4285f4", "#9aa5b5")):
+        if own:
             widths = [row["ratio"] - 1 for row in own]
-            bars = axes.barh([row["name"] for row in own], widths, left=1, color=colour)
+            bars = axes.barh([row["name"] for row in own], widths, left=1, color=colour, label=label)
             axes.bar_label(bars, [f"{row['ratio']:.1f}" for row in own], padding=3)
     axes.axvline(1, color="black", linewidth=0.8)
     axes.set_xscale("log", base=2)
     axes.xaxis.set_major_formatter("{x:g}")
     axes.margins(x=0.12, y=0.01)
     axes.invert_yaxis()
+    axes.legend(loc="upper right")
     axes.set(xlabel="PyTorch's time over ours", title=rows[0]["device"])
     picture.savefig(path)

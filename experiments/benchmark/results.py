@@ -6,6 +6,8 @@ from typing import TypedDict
 class Result(TypedDict, total=False):
     name: str
     kind: str  # "whole run", "model" or "bigru".
+    headline: bool  # Whether the row has a default model. Those of kind "model" make up the geometric mean.
+    recurrence: str  # What ran our GRUs.
     ratio: float
     jax_ms: float
     torch_ms: float
@@ -33,6 +35,11 @@ class Result(TypedDict, total=False):
     torch_dev_score: float
     jax_dev_f1: float  # The same, for SegBot.
     torch_dev_f1: float
-    jax_ms_to_score: float  # Until it first had the lower of the two scores.
-    torch_ms_to_score: float
-    ratio_to_score: float
+    jax_ms_to_first_epoch: float
+    torch_ms_to_first_epoch: float
+    score_to_reach: float
+    jax_ms_to_score: float | None  # The median of the seeds. None means never.
+    torch_ms_to_score: float | None
+    ratio_to_score: float | None
+    jax_ms_to_score_by_seed: list[float | None]
+    torch_ms_to_score_by_seed: list[float | None]

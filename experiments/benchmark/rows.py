@@ -17,22 +17,34 @@ class Row(NamedTuple):
     shape: Sequence[int] = ()  # Of a BiGRU row: batch, time and hidden size.
     train: Sequence[str] = ()  # The files of `data`, or of the corpus that stands in for it.
     dev: Sequence[str] = ()
+    score: float | None = None  # That a whole run is timed to, on its usual corpus.
 
     @property
     def model(self) -> ModelName:
         return "amrnn" if self.data == "toefl" else "segbot"
+
+    @property
+    def is_headline(self) -> bool:
+        """Say whether the row times a model of the default preset, which is what most users run."""
+        return self.preset == "default" and self.work != "bigru"
 
 
 _EDU = {"hidden": 64}
 _TOPIC = {**_EDU, "level": "topic", "batch_size": 16}
 _QA = {"hashes": 0, "hidden": 128, "hops": 2, "evidence": False, "average": 0.0}
 _MATCHING = {"hashes": 0}
+# A little below the plateau of the lower side, by about what the seed moves it: F1 90.2, and accuracy 48.4.
+_F1 = 0.895
+_ACCURACY = 0.46
 
 ROWS = {
-    "segbot-whole-run": Row("run", "scidtb", {}),
-    "amrnn-whole-run": Row("run", "toefl", {}),
-    "segbot-8-members-whole-run": Row("run", "scidtb", {"members": 8}),
+    "segbot-whole-run": Row("run", "scidtb", {}, score=_F1),
+    "amrnn-whole-run": Row("run", "toefl", {}, score=_ACCURACY),
+    "segbot-8-members-whole-run": Row("run", "scidtb", {"members": 8}, score=_F1),
     "segbot-train-default": Row("train", "scidtb", {}),
+    "segbot-default-predict": Row("predict", "scidtb", {}),
+    "segbot-default-single-call": Row("single", "scidtb", {}),
+    "segbot-default-train-8-members": Row("train", "scidtb", {"members": 8}),
     "segbot-train-edu-1-layer": Row("train", "scidtb", _EDU, "pytorch", frozen=300),
     "segbot-train-edu-6-layers": Row("train", "scidtb", {**_EDU, "layers": 6}, "pytorch", frozen=300),
     "segbot-train-topic": Row("train", "choi", _TOPIC, "pytorch", frozen=300),

@@ -45,11 +45,11 @@ def _scorer(given: Handover, twins: Twins) -> Callable[[Twin], float]:
     return of_segments
 
 
-def run(given: Handover, setup: Setup, device: str, epochs: Sequence[int], out: Path) -> None:
+def run(given: Handover, setup: Setup, device: str, epochs: Sequence[int], out: Path, seed: int = 0) -> None:
     """`epochs` has each member's number of them."""
-    torch.manual_seed(0)
+    torch.manual_seed(seed)
     torch.set_num_threads(setup.threads)
-    twins, corpus, rng = Twins(given, setup, device), given.corpora["train"], np.random.default_rng(0)
+    twins, corpus, rng = Twins(given, setup, device), given.corpora["train"], np.random.default_rng(seed)
     trainers, score, best = list(map(Trainer, twins.models)), _scorer(given, twins), [-1.0] * len(epochs)
     out.mkdir()
 
@@ -70,7 +70,7 @@ def run(given: Handover, setup: Setup, device: str, epochs: Sequence[int], out: 
             print(json.dumps(record), file=file)
 
 
-if __name__ == "__main__":
-    path, setup, device, epochs, out = sys.argv[1:]
+def main() -> None:
+    path, setup, device, epochs, seed, out = sys.argv[1:]
     set_up_torch()
-    run(Handover.read(Path(path)), Setup(*json.loads(setup)), device, json.loads(epochs), Path(out))
+    run(Handover.read(Path(path)), Setup(*json.loads(setup)), device, json.loads(epochs), Path(out), int(seed))

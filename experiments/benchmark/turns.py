@@ -18,12 +18,15 @@ class Method(NamedTuple):
     buckets: Sequence[int]  # The counts that JAX may try in a row of training.
     sweep: bool
     torch_compile: bool
+    seeds: int  # For a whole run's time to its score.
 
 
 class Facts(TypedDict):
     """What the two processes of a row say of themselves."""
 
     calls: int
+    most_epochs: int
+    recurrence: str
     matmuls: float
     compile_s: float
     device: str
@@ -50,6 +53,7 @@ def described(ours: Facts, twin: Facts) -> Result:
     return {
         "device": ours["device"],
         "platform": ours["platform"],
+        "recurrence": ours["recurrence"],
         "torch_device": torch_device(ours["platform"]),
         "torch_setup": twin["setup"],
         "versions": ours["versions"] | {"torch": twin["version"]},

@@ -105,8 +105,9 @@ def time_process(arguments: Sequence[object], **variables: str) -> tuple[float, 
         process.returncode = os.waitstatus_to_exitcode(status)
     if process.returncode:
         raise SystemExit(process.returncode)
-    return (
-        1000 * (time.perf_counter() - started),
-        usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10),
-        output,
-    )
+    return 1000 * (time.perf_counter() - started), megabytes_of(usage), output
+
+
+def megabytes_of(usage: resource.struct_rusage) -> float:
+    """Return the peak resident size of a process that has ended."""
+    return usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)

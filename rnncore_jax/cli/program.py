@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Callable, Mapping, Sequence
 
+from rnncore_jax.allocator import collect_garbage_rarely
 from rnncore_jax.cli.ending import INTERRUPTED, cause_of, end_quietly, flush_or_drop_output
 from rnncore_jax.cli.flags import Arguments, Parser
 from rnncore_jax.installation import VERSION
@@ -52,6 +53,7 @@ class Program:
 
     def _set_up_process(self, args: Arguments) -> None:
         end_quietly(self._parser.prog)
+        collect_garbage_rarely()
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace", newline="")  # type: ignore[union-attr]
         if Scan(vars(args).get("recurrence") or "auto").wants_kernel:
             for library in self._libraries:

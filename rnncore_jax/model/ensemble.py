@@ -227,6 +227,8 @@ def _saved_config(kind: type[Settings], saved: Mapping[str, object], parts: Mapp
         raise InputError(f"the model needs your own {name}, {needed[name]['own']}; in Python, give {name}= to load")
     if name := min(parts.keys() - needed.keys(), default=None):
         raise InputError(f"the model has the built-in {name}; leave {name}= out")
+    if saved.get("recurrence") == "split":  # Earlier releases had this scan for CPUs.
+        saved = {**saved, "recurrence": "auto"}
     config = kind().replace(**{**saved, **parts})
     for name, signature in needed.items():
         if not same_setting(signature, config.as_json()[name]):

@@ -13,6 +13,7 @@ from rnncore_jax.model.params import Params
 from rnncore_jax.nn.arrays import Key
 from rnncore_jax.nn.embedding import UNKNOWN
 from rnncore_jax.nn.trees import from_named, named, over_members
+from rnncore_jax.runtime import compiled_quickly
 from rnncore_jax.text.encoder import Encoder
 from rnncore_jax.text.vocabulary import Vocabulary
 
@@ -31,7 +32,7 @@ def starting_weights(
     def draw(key: Key, own: dict[str, Array]) -> Params:
         return init(key, config, **own)
 
-    drawn = jax.device_get(jax.jit(lambda: over_members(draw, member_keys(config), swept))())
+    drawn = jax.device_get(compiled_quickly(lambda: over_members(draw, member_keys(config), swept))())
     params = with_encoder(drawn, featurizer)
     pretrained = {name: x[None] for name, x in named(params).items() if name.startswith("embedding.encoder.")}
     given = pretrained | (named(start) if start else {})

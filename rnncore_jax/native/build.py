@@ -23,7 +23,6 @@ from typing import NamedTuple
 from rnncore_jax.installation import cache_folder
 
 HEADERS = Path(__file__).parent
-GRU_SOURCE = HEADERS / "gru.cc"
 
 
 class InstructionSet(NamedTuple):
@@ -106,11 +105,15 @@ class Library:
             return self._outcome
 
 
-GRU_LIBRARY = Library(GRU_SOURCE)
+GRU_LIBRARY = Library(HEADERS / "gru.cc")
 
 
 def _load_or_build(source: Path) -> ctypes.CDLL:
-    command = [*shlex.split(os.environ.get("CXX") or "c++"), *flags(instruction_set()), "-shared", "-fPIC"]
+    try:
+        compiler = shlex.split(os.environ.get("CXX", "")) or ["c++"]
+    except ValueError as error:
+        raise BuildError(f"CXX cannot be read: {error}") from error
+    command = [*compiler, *flags(instruction_set()), "-shared", "-fPIC"]
     name = f"{source.stem}-{_fingerprint(source, command)}.so"
     try:
         cached = cache_folder() / "kernels" / name

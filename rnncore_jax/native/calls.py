@@ -1,6 +1,7 @@
 """Calling the handlers of a C++ library from a JAX program."""
 
 import logging
+import threading
 from collections.abc import Sequence
 from functools import cache
 
@@ -15,44 +16,38 @@ from rnncore_jax.native.build import BuildError, Library
 Shape = tuple[int, ...]
 _ABSENT = (0,)  # The shape that a handler reads as "no such array".
 _log = logging.getLogger(__name__)
+_has_complained = threading.Event()  # One cure serves all kernels, so a process gives it once.
 
 
-def serves(library: Library, *arrays: PyTree) -> bool:
-    """Say whether the library's kernel can take these arrays: in float32, on a CPU, and once it has been built."""
+def serves(library: Library, arrays: PyTree) -> bool:
+    """Say whether the library's kernel can take these arrays. It cannot if they have explicit shardings."""
     types = [jax.typeof(leaf) for leaf in jax.tree.leaves(arrays)]
-    is_float32 = all(one.dtype == jnp.float32 for one in types if jnp.issubdtype(one.dtype, jnp.floating))
     is_split_by_hand = any(axis is not None for one in types for axis in one.sharding.spec)
-    return is_float32 and not is_split_by_hand and is_ready(library)
+    return not is_split_by_hand and _is_ready(library)
 
 
-def is_ready(library: Library) -> bool:
+def _is_ready(library: Library) -> bool:
     """Say whether JAX runs on a CPU and the library has been loaded. If it cannot be, the log says so once."""
     if jax.default_backend() != "cpu":
         return False
     try:
         library.load()
     except BuildError as error:
-        _complain_once(str(error))
+        if not _has_complained.is_set():
+            _has_complained.set()
+            cure = "install g++ or clang++, or set CXX to a C++17 compiler"
+            _log.warning("the CPU kernel could not be built (%s), so the slower scan runs; %s", error, cure)
         return False
     return True
 
 
-_complaints: list[str] = []
-
-
-def _complain_once(cause: str) -> None:
-    if not _complaints:
-        cure = "install g++ or clang++, or set CXX to a C++17 compiler"
-        _log.warning("the CPU kernel could not be built (%s), so the slower scan runs; %s", cause, cure)
-    _complaints[:] = [cause]
-
-
 def call(
-    library: Library, handler: str, arguments: Sequence[Array | None], shapes: Sequence[Shape | None]
-) -> list[Array | None]:
+    library: Library, handler: str, arguments: Sequence[Array | np.ndarray | None], shapes: Sequence[Shape | None]
+) -> list[Array]:
     """Run a handler on the arguments, and return its float32 results, which have these shapes.
 
-    An argument or a shape of None is left out. Under `vmap` there is still one call, which takes all the members.
+    An argument of None is left out, and so is a result whose shape is None: it comes back as None.
+    Under `vmap` there is still one call, which takes all the members.
     """
     results = [jax.ShapeDtypeStruct(_ABSENT if shape is None else shape, jnp.float32) for shape in shapes]
     on_one_device = jax.ffi.ffi_call(_registered(library, handler), results, vmap_method="expand_dims")
@@ -62,7 +57,7 @@ def call(
         whole = PartitionSpec()
         run = jax.shard_map(on_one_device, in_specs=whole, out_specs=whole, axis_names=set(axes), check_vma=False)
     found = run(*(np.zeros(_ABSENT, np.float32) if x is None else x for x in arguments))
-    return [None if shape is None else x for x, shape in zip(found, shapes)]
+    return [None if shape is None else x for x, shape in zip(found, shapes)]  # type: ignore[misc]
 
 
 @cache

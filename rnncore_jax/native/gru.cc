@@ -15,10 +15,12 @@
 namespace {
 
 // The parts of a tape entry, each as wide as the state. `kRecalled` is R_n h + c_n, or else r * h.
-// The gradient of an entry has the first four. So has the first three what holds one part for each gate.
+// The gradient of an entry has only the first four parts, and the projected inputs have only the first three.
 enum Part : std::uint8_t { kReset, kUpdate, kNew, kRecalled, kPrevious, kParts };
 constexpr Index kGates = 3;
 constexpr Index kRowsAtOnce = 16 * kTileRows;  // Of the inputs, so that they stay in the cache for all the gates.
+
+constexpr Index kArraysADirection = 5;
 
 // One direction's arrays, or their gradients. The last two may be absent.
 struct Direction {
@@ -29,7 +31,7 @@ struct Direction {
   float* gap_states;      // [batch, time, hidden]
 };
 
-// What both passes read.
+// What both passes read: the rows, the indices, the mask, and then each direction's arrays.
 class Layer {
  protected:
   explicit Layer(Arrays& arguments)
@@ -38,7 +40,7 @@ class Layer {
         batch(arguments.size(1, 0)),
         time(arguments.size(1, 1)),
         hidden(arguments.size(3, 2)),
-        directions(arguments.left() >= 13 ? 2 : 1),
+        directions(arguments.left() >= 3 + 2 * kArraysADirection ? 2 : 1),
         rows{arguments.take("rows", {distinct, features}), distinct, features},
         indices(arguments.take<std::int32_t>("indices", {batch, time})),
         mask(arguments.take<bool>("mask", {batch, time})) {
@@ -82,6 +84,12 @@ class Layer {
     return part({states, batch * time, directions * hidden}, d);
   }
 
+  // A slot's gap state, or a null pointer if the direction has none.
+  [[nodiscard]] float* gap_state(const Direction& gru, Index slot) const {
+    return gru.gap_states == nullptr ? nullptr : gru.gap_states + slot * hidden;
+  }
+
+  // One direction's entries, with room for one in every slot.
   [[nodiscard]] Matrix tape_of(float* tape, Index d) const {
     return Matrix{tape, directions * batch * time, kParts * hidden}.some_rows(d * batch * time, batch * time);
   }
@@ -108,7 +116,8 @@ class Forward : Layer {
       const Scratch projected(distinct, kGates * hidden);
       project(weights[d], projected, own);
       Packed recurrent[kGates];
-      for (Index gate = 0; gate < kGates; ++gate) recurrent[gate] = Packed(gate_matrix(weights[d].recurrent, hidden, gate));
+      for (Index gate = 0; gate < kGates; ++gate)
+        recurrent[gate] = Packed(gate_matrix(weights[d].recurrent, hidden, gate));
       own.for_stretches(batch, kTileRows / 2, [&](Index first, Index count) {
         scan(d, first, first + count, projected, recurrent, first_entry);
       });
@@ -126,7 +135,8 @@ class Forward : Layer {
       const Index first = i * kRowsAtOnce;
       const Index count = smaller(kRowsAtOnce, distinct - first);
       for (Index gate = 0; gate < kGates; ++gate) {
-        multiply(rows.some_rows(first, count), input[gate], part(projected, gate).some_rows(first, count), Write::kReplace);
+        multiply(rows.some_rows(first, count), input[gate], part(projected, gate).some_rows(first, count),
+                 Write::kReplace);
       }
     });
   }
@@ -135,6 +145,7 @@ class Forward : Layer {
   void scan(Index d, Index begin, Index end, const Matrix& projected, const Packed* recurrent,
             const Buffer<Index>& first_entry) const {
     const Direction& gru = weights[d];
+    const Index direction = d == 0 ? 1 : -1;
     const Matrix states = by_slot(states_, d);
     const Scratch without_tape(end - begin, kParts * hidden);
     const Buffer<Index> slots(end - begin);  // The real ones of this time step.
@@ -142,23 +153,30 @@ class Forward : Layer {
       const Index t = d == 0 ? step : time - 1 - step;
       const Index first = first_entry[t * batch + begin];
       const Index count = first_entry[t * batch + end] - first;
-      const Matrix entries = tape_ != nullptr ? tape_of(tape_, d).some_rows(first, count) : without_tape.some_rows(0, count);
+      const Matrix entries =
+          tape_ != nullptr ? tape_of(tape_, d).some_rows(first, count) : without_tape.some_rows(0, count);
       for (Index slot = begin * time + t, i = 0; slot < end * time; slot += time) {
         if (mask[slot]) {
-          copy_or_clear(step == 0 ? nullptr : states[d == 0 ? slot - 1 : slot + 1], part(entries, kPrevious)[i]);
+          copy_or_clear(step == 0 ? nullptr : states[slot - direction], part(entries, kPrevious)[i]);
           slots[i++] = slot;
         } else {
-          copy_or_clear(gru.gap_states == nullptr ? nullptr : gru.gap_states + slot * hidden, states[slot]);
+          copy_or_clear(gap_state(gru, slot), states[slot]);
         }
       }
-      const Matrix h = part(entries, kPrevious);
-      multiply(h, recurrent[kReset], part(entries, kReset), Write::kReplace);
-      multiply(h, recurrent[kUpdate], part(entries, kUpdate), Write::kReplace);
-      for (Index i = 0; i < count; ++i) open_gates(gru, projected[indices[slots[i]]], entries[i]);
-      const Matrix recalled_from = gru.recurrent_bias != nullptr ? h : part(entries, kRecalled);
-      multiply(recalled_from, recurrent[kNew], part(entries, kNew), Write::kReplace);
-      for (Index i = 0; i < count; ++i) update_state(gru, projected[indices[slots[i]]], entries[i], states[slots[i]]);
+      advance(gru, recurrent, projected, slots.data(), entries, states);
     }
+  }
+
+  // One time step: fill in the entries, which have their previous states, and write the next states to their slots.
+  void advance(const Direction& gru, const Packed* recurrent, const Matrix& projected, const Index* slots,
+               const Matrix& entries, const Matrix& states) const {
+    const Matrix h = part(entries, kPrevious);
+    multiply(h, recurrent[kReset], part(entries, kReset), Write::kReplace);
+    multiply(h, recurrent[kUpdate], part(entries, kUpdate), Write::kReplace);
+    for (Index i = 0; i < h.rows; ++i) open_gates(gru, projected[indices[slots[i]]], entries[i]);
+    const Matrix multiplied = gru.recurrent_bias != nullptr ? h : part(entries, kRecalled);
+    multiply(multiplied, recurrent[kNew], part(entries, kNew), Write::kReplace);
+    for (Index i = 0; i < h.rows; ++i) update_state(gru, projected[indices[slots[i]]], entries[i], states[slots[i]]);
   }
 
   void copy_or_clear(const float* from, float* to) const {
@@ -229,12 +247,14 @@ class Backward : Layer {
       });
       d_projected[d] = Scratch(distinct, kGates * hidden);
       add_up_by_row(d_entries, d_projected[d]);
-      own.for_each(kGates, [&](Index gate, Threads each) { weight_gradients(d, gate, d_entries, d_projected[d], each); });
+      own.for_each(kGates,
+                   [&](Index gate, Threads each) { weight_gradients(d, gate, d_entries, d_projected[d], each); });
     });
     if (d_rows_ == nullptr) return;
     threads.for_each(divide_up(distinct, kRowsAtOnce), [&](Index i, Threads) {
       const Index first = i * kRowsAtOnce;
-      const Matrix d_rows = Matrix{d_rows_, distinct, features}.some_rows(first, smaller(kRowsAtOnce, distinct - first));
+      const Matrix d_rows =
+          Matrix{d_rows_, distinct, features}.some_rows(first, smaller(kRowsAtOnce, distinct - first));
       for (Index term = 0; term < directions * kGates; ++term) {
         const Matrix d_gate = part(d_projected[term / kGates], term % kGates).some_rows(first, d_rows.rows);
         multiply(d_gate, input[term / kGates][term % kGates], d_rows, term == 0 ? Write::kReplace : Write::kAdd);
@@ -260,21 +280,14 @@ class Backward : Layer {
       for (Index b = begin, i = 0; b < end; ++b) {
         const Index slot = b * time + t;
         float* d_state = carried[b - begin];
-        float* d_gap = d_weights_[d].gap_states == nullptr ? nullptr : d_weights_[d].gap_states + slot * hidden;
+        float* d_gap = gap_state(d_weights_[d], slot);
         if (mask[slot] || d_gap != nullptr) add_scaled(1, by_slot(d_states_, d)[slot], hidden, d_state);
         if (d_gap != nullptr) mask[slot] ? clear(d_gap, hidden) : copy(d_state, hidden, d_gap);
         if (!mask[slot]) continue;
         through_state(resets_after, d_state, entries[i], d_entries[i], d_h[i]);
         ++i;
       }
-      if (resets_after) {
-        multiply(part(d_entries, kRecalled), transposed[kNew], d_h, Write::kAdd);
-      } else {
-        multiply(part(d_entries, kNew), transposed[kNew], part(d_entries, kRecalled), Write::kReplace);
-        for (Index i = 0; i < count; ++i) through_early_reset(entries[i], d_entries[i], d_h[i]);
-      }
-      multiply(part(d_entries, kReset), transposed[kReset], d_h, Write::kAdd);
-      multiply(part(d_entries, kUpdate), transposed[kUpdate], d_h, Write::kAdd);
+      through_products(resets_after, transposed, entries, d_entries, d_h);
       for (Index b = begin, i = 0; b < end; ++b) {
         mask[b * time + t] ? copy(d_h[i++], hidden, carried[b - begin]) : clear(carried[b - begin], hidden);
       }
@@ -299,6 +312,19 @@ class Backward : Layer {
     }
   }
 
+  // Add to the previous states' gradient what reaches them through R_r, R_z and R_n.
+  void through_products(bool resets_after, const Packed* transposed, const Matrix& entries, const Matrix& d_entries,
+                        const Matrix& d_h) const {
+    if (resets_after) {
+      multiply(part(d_entries, kRecalled), transposed[kNew], d_h, Write::kAdd);
+    } else {
+      multiply(part(d_entries, kNew), transposed[kNew], part(d_entries, kRecalled), Write::kReplace);
+      for (Index i = 0; i < d_h.rows; ++i) through_early_reset(entries[i], d_entries[i], d_h[i]);
+    }
+    multiply(part(d_entries, kReset), transposed[kReset], d_h, Write::kAdd);
+    multiply(part(d_entries, kUpdate), transposed[kUpdate], d_h, Write::kAdd);
+  }
+
   // The derivative of r * h.
   void through_early_reset(const float* entry, float* d_entry, float* d_h) const {
     const Index width = hidden;
@@ -321,7 +347,8 @@ class Backward : Layer {
   }
 
   // A matrix's gradient is (what it multiplied)^T (the gradient of its product).
-  void weight_gradients(Index d, Index gate, const Matrix& d_entries, const Matrix& d_projected, Threads threads) const {
+  void weight_gradients(Index d, Index gate, const Matrix& d_entries, const Matrix& d_projected,
+                        Threads threads) const {
     const Direction& d_gru = d_weights_[d];
     const bool resets_after = weights[d].recurrent_bias != nullptr;
     const Matrix entries = tape_of(tape_, d).some_rows(0, d_entries.rows);

@@ -40,10 +40,15 @@ class Buffer {
 
 // A view of numbers that something else owns.
 struct Matrix {
+  Matrix() = default;
+  Matrix(float* first, Index height, Index width) : Matrix(first, height, width, width, 1) {}
+  Matrix(float* first, Index height, Index width, Index down, Index across)
+      : data(first), rows(height), columns(width), row_stride(down), column_stride(across) {}
+
   float* data = nullptr;
   Index rows = 0;
   Index columns = 0;
-  Index row_stride = columns;
+  Index row_stride = 0;
   Index column_stride = 1;
 
   float* operator[](Index row) const { return data + row * row_stride; }
@@ -68,7 +73,9 @@ struct Matrix {
 class Scratch : public Matrix {
  public:
   Scratch() = default;
-  Scratch(Index height, Index width) : Matrix{nullptr, height, width}, memory_(height * width) { data = memory_.data(); }
+  Scratch(Index height, Index width) : Matrix{nullptr, height, width}, memory_(height * width) {
+    data = memory_.data();
+  }
 
  private:
   Buffer<float> memory_;
@@ -78,8 +85,8 @@ class Scratch : public Matrix {
 constexpr Index kTileRows = 6;
 constexpr Index kTileVectors = TILE_VECTORS;
 constexpr Index kTileColumns = kTileVectors * kLanes;
-constexpr Index kMostDepth = 192;     // Terms of a sum that a tile takes at once,
-constexpr Index kMostColumns = 256;   // and columns of the right operand, so that this much of it stays in the cache.
+constexpr Index kMostDepth = 192;    // Terms of a sum that a tile takes at once,
+constexpr Index kMostColumns = 256;  // and columns of the right operand, so that this much of it stays in the cache.
 
 enum class Write : bool { kReplace, kAdd };
 
@@ -101,7 +108,8 @@ class Packed {
       if (b.column_stride == 1) {
         for (Index k = 0; k < part.rows; ++k) {
 #pragma GCC unroll 8
-          for (Index v = 0; v < kTileVectors; ++v) to[k * kTileVectors + v] = Lanes(v * kLanes, part.columns).load(part[k]);
+          for (Index v = 0; v < kTileVectors; ++v)
+            to[k * kTileVectors + v] = Lanes(v * kLanes, part.columns).load(part[k]);
         }
         continue;
       }
@@ -193,7 +201,8 @@ inline Index depth_at_once(Index depth) { return divide_up(depth, divide_up(dept
 }
 
 // The same, with c's rows shared out among the threads. b is packed a part at a time, so it may be very tall.
-[[gnu::noinline]] inline void multiply(const Matrix& a, const Matrix& b, const Matrix& c, Threads threads, Write write = Write::kReplace) {
+[[gnu::noinline]] inline void multiply(const Matrix& a, const Matrix& b, const Matrix& c, Threads threads,
+                                       Write write = Write::kReplace) {
   if (a.columns == 0) return write == Write::kReplace ? c.fill(0) : void();
   const Index depth = depth_at_once(a.columns);
   threads.enough_for(c.rows * c.columns * b.rows).for_stretches(c.rows, 4 * kTileRows, [&](Index first, Index count) {

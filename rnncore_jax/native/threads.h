@@ -17,7 +17,8 @@ class Threads {
  public:
   // All the threads of the pool that XLA hands to a handler.
   explicit Threads(const XLA_FFI_CallFrame& frame) : frame_(&frame) {
-    XLA_FFI_ThreadPool_NumThreads_Args query{XLA_FFI_ThreadPool_NumThreads_Args_STRUCT_SIZE, nullptr, frame.ctx, &count_};
+    XLA_FFI_ThreadPool_NumThreads_Args query{XLA_FFI_ThreadPool_NumThreads_Args_STRUCT_SIZE, nullptr, frame.ctx,
+                                             &count_};
     if (failed(frame.api->XLA_FFI_ThreadPool_NumThreads(&query)) || count_ < 1) count_ = 1;
   }
 

@@ -143,7 +143,7 @@ def state_dtype(like: Array | GRU) -> jnp.dtype:
 
 
 def split_gates(gru: GRU) -> GRU:
-    """Hold the matrices as one array per gate, for a loop that calls `advance`. XLA would copy them out at each step."""
+    """Hold the matrices as one array per gate, for a loop that calls `advance`. XLA would copy them at each step."""
     by_gate = [Gates(*jnp.unstack(jnp.asarray(matrices), axis=-3)) for matrices in (gru.input, gru.recurrent)]
     return gru.replace(input=by_gate[0], recurrent=by_gate[1])
 

@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from rnncore_jax.nn.arrays import AnyArray
+from rnncore_jax.nn.arrays import AnyArray, Tree
 from rnncore_jax.nn.embedding import Lookup
 from rnncore_jax.nn.gru import GRU, REVERSED, Cell, Gates, Step, state_dtype, step, step_back
 from rnncore_jax.nn.products import WIDE, Products
@@ -28,13 +28,41 @@ def states(
     gap_states: Sequence[Float[Array, "batch time hidden"] | None],
     walk: Walk,
 ) -> Float[Array, "batch time width"]:
+    """Walk all directions at once, and return their states side by side."""
+    walked = _walked(walk, *_prepare(directions, inputs, gap_states), mask.T)
+    return jnp.concatenate([one.swapaxes(0, 1) for one in walked], axis=-1)
+
+
+def gradients(
+    directions: Sequence[GRU],
+    inputs: Float[AnyArray, "batch time features"] | Lookup,
+    mask: Bool[Array, "batch time"],
+    gap_states: Sequence[Float[Array, "batch time hidden"] | None],
+    walk: Walk,
+    states: Float[Array, "batch time width"],
+    d_states: Float[Array, "batch time width"],
+) -> Tree:
+    """Return the gradients of the directions, inputs and gap states, for a caller that already has the states."""
+
+    def as_walked(x: Array) -> Array:
+        return jnp.stack([one.swapaxes(0, 1) for one in jnp.split(x, len(directions), axis=-1)])
+
+    (cells, prepared), pull_back = jax.vjp(_prepare, directions, inputs, gap_states)
+    d_cells, d_prepared, _ = _backward(walk, (cells, prepared, mask.T, as_walked(states)), as_walked(d_states))
+    return pull_back((d_cells, d_prepared))
+
+
+def _prepare(
+    directions: Sequence[GRU], inputs: AnyArray | Lookup, gap_states: Sequence[Array | None]
+) -> tuple[Cell, _Inputs]:
+    """Stack the directions' cells, projected inputs and gap states."""
     cells = jax.tree.map(lambda *leaves: jnp.stack(leaves), *map(Cell.of, directions))
     projected = _project(directions, inputs)
     gaps = None
     if any(one is not None for one in gap_states):
         like = jnp.zeros_like(projected.new[0], state_dtype(projected.new))
         gaps = jnp.stack([like if one is None else one.swapaxes(0, 1).astype(like.dtype) for one in gap_states])
-    return jnp.concatenate([one.swapaxes(0, 1) for one in _walked(walk, cells, (projected, gaps), mask.T)], axis=-1)
+    return cells, (projected, gaps)
 
 
 def _project(directions: Sequence[GRU], inputs: AnyArray | Lookup) -> Gates:

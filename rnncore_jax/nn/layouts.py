@@ -2,17 +2,17 @@
 
 from typing import Literal, NamedTuple
 
-Layout = Literal["auto", "split", "fused", "kernel", "plain"]
+Layout = Literal["auto", "fused", "kernel", "plain"]
 
 
 class Scan(NamedTuple):
     """How to run a recurrence. Every choice gives the same numbers up to rounding.
 
-    `split` suits a CPU: a scan per direction, which keeps its gates and so does the least arithmetic.
+    `plain` is the definition: the cell under `lax.scan`, with ordinary autodiff.
     `fused` suits an accelerator, where launches dominate: one product a step for all gates and both directions.
-    `auto` picks between those two when the program is lowered; `unroll` applies to `fused` alone.
-    `kernel` runs a whole sequence as one Pallas call. `auto` never picks it, since it has not been timed on any device.
-    `plain` is the scan under ordinary autodiff: the derivative's oracle, and the only one with a forward mode.
+    `kernel` runs a whole layer as one call: in C++ on a CPU, and in Pallas on a GPU or a TPU.
+    `auto` is the kernel on a CPU, or `plain` where that cannot serve. It is `fused` on an accelerator, since no Pallas
+    kernel has been timed. `unroll` applies to `fused` alone.
     """
 
     layout: Layout = "auto"

@@ -18,9 +18,9 @@ from safetensors import SafetensorError
 from tokenizers import Tokenizer
 
 from rnncore_jax.errors import InputError
+from rnncore_jax.installation import cache_folder
 from rnncore_jax.nn import bert as transformer
 from rnncore_jax.nn.bert import Bert
-from rnncore_jax.installation import cache_folder
 from rnncore_jax.runtime import check_not_forked, compile_all, compiled, two_at_a_time
 from rnncore_jax.text.cache import cached, not_cached
 from rnncore_jax.text.hub import Repository

@@ -19,13 +19,15 @@ from rnncore_jax.model.ensemble import SomeModel
 from rnncore_jax.model.locations import Location
 from rnncore_jax.model.params import ModelParams
 from rnncore_jax.model.weights import with_only_known_words
+from rnncore_jax.nn.recurrence import describe
 from rnncore_jax.nn.shards import Sharded
-from rnncore_jax.runtime import can_compile_side_by_side
+from rnncore_jax.runtime import can_compile_side_by_side, compiled_quickly
 from rnncore_jax.train.groups import in_groups_of
 from rnncore_jax.train.hooks import Callback, Epoch, Scorer
 from rnncore_jax.train.hosts import from_first_host, on_any_host, together
 from rnncore_jax.train.progress import Progress
 from rnncore_jax.train.report import Report
+from rnncore_jax.train.run import record_recurrence
 from rnncore_jax.train.saving import Saver
 from rnncore_jax.train.shares import Shares
 from rnncore_jax.train.signals import as_exception, deferred_signals
@@ -49,7 +51,7 @@ class Training(Generic[SomeModel]):
         self._shares, self._report = shares, Report(recipe.config, out, scorer.name if scorer else "score")
         self._best = model.params.weights()  # Each member's, on the host.
         self._progress = Progress([replace(member) for member in model.members])
-        state = jax.jit(partial(init_state, recipe))(self._best, shares and shares.weights)
+        state = compiled_quickly(partial(init_state, recipe))(self._best, shares and shares.weights)
         self._saver = None if out is None else Saver(out, model)
         if self._saver and (saved := self._saver.restore((state, self._best))):
             (state, self._best), self._progress = saved
@@ -61,6 +63,8 @@ class Training(Generic[SomeModel]):
         """Train to the end. Each member at its best epoch goes through `conclude`, and is saved and returned."""
         config, progress = self._config, self._progress
         profiled = min(progress.epoch + 1, config.most_epochs)  # The first epoch with nothing left to compile.
+        if self._out and not progress.finished(config):
+            record_recurrence(self._out, describe(config.scan, config.precision))
         with deferred_signals() as received, ThreadPoolExecutor(1) as aside:
             rehearsal = aside.submit(self._rehearse_scoring)
             while not progress.finished(config):

@@ -14,6 +14,7 @@ from rnncore_jax.model.ensemble import AnyModel
 from rnncore_jax.model.locations import Location
 from rnncore_jax.model.members import EpochRecord
 from rnncore_jax.model.storage import write_bytes
+from rnncore_jax.nn.recurrence import describe
 from rnncore_jax.plots import as_png, plot_sweep
 from rnncore_jax.text.display import table
 from rnncore_jax.train.devices import describe_devices
@@ -25,8 +26,9 @@ Item = TypeVar("Item")
 
 
 def announce_devices(config: Settings) -> None:
+    recurrence = describe(config.scan, config.precision)
     devices = describe_devices(usual_group_size(config))
-    _console(config.quiet).print(f"training on {devices}", markup=False, soft_wrap=True)
+    _console(config.quiet).print(f"training on {devices}, with the {recurrence}", markup=False, soft_wrap=True)
 
 
 def counted(items: Iterable[Item], total: int, label: str, quiet: bool) -> Iterable[Item]:

@@ -63,9 +63,19 @@ def settings_to_resume(out: Folder | None) -> Mapping[str, object] | None:
 
 
 def run_in(folder: Location) -> Run:
-    """Of a folder that has been claimed. Its run.json is written once, so the fingerprint lasts."""
+    """Identify the run in a folder that has been claimed, by the parts of run.json that never change."""
     saved = read_json(folder / "run.json")
     return Run(digest([saved.get("settings"), saved.get("inputs")]), cast(int, saved["format"]))
+
+
+def record_recurrence(folder: Location, recurrence: str) -> None:
+    """Add to run.json what runs the GRUs, unless that is what ran them last. Every host calls this."""
+    with together():
+        if is_first_host():
+            saved = read_json(folder / "run.json")
+            earlier = cast(list[str], saved.get("recurrences", []))
+            if earlier[-1:] != [recurrence]:
+                write_json(folder / "run.json", saved | {"recurrences": [*earlier, recurrence]})
 
 
 @contextmanager

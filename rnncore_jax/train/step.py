@@ -18,6 +18,7 @@ from rnncore_jax.model.weights import member_keys
 from rnncore_jax.nn.arrays import AnyArray, Rate
 from rnncore_jax.nn.shards import Sharded
 from rnncore_jax.nn.trees import mesh_axis, over_members
+from rnncore_jax.train.joined import join_weights, part_weights
 from rnncore_jax.train.optimizer import ADAM_SETTINGS, adam, descend, storable
 
 Loss = Callable[..., Float[Array, ""]]  # Of (params, batch, key).
@@ -42,6 +43,11 @@ class Recipe(NamedTuple):
 
     def optimizer(self, rates: Mapping[str, Rate]) -> optax.GradientTransformation:
         return self.own_optimizer or adam(self.config, rates)
+
+    def for_devices(self, state: "State") -> "State":
+        """Return a state on the host as the step takes it: joined for a CPU, if Adam treats all weights alike."""
+        treats_all_alike = self.own_optimizer is None and not self.config.train_encoder
+        return join_weights(state) if treats_all_alike and jax.default_backend() == "cpu" else state
 
 
 class State(struct.PyTreeNode):
@@ -104,6 +110,7 @@ def train_step(recipe: Recipe, state: State, batch: Sharded) -> tuple[State, Flo
 
 def _objective(recipe: Recipe, member: State, batch: Sharded, params: ModelParams[Settings]) -> Float[Array, ""]:
     """The penalty is added here, and hidden from the loss, so that any loss gets it exactly once."""
+    params = part_weights(params)
     rates = recipe.for_member(member.rates)
     key = jax.random.fold_in(jax.random.wrap_key_data(member.key), member.step + 1)
     if member.example_weights is not None:

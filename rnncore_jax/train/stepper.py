@@ -23,11 +23,12 @@ from rnncore_jax.runtime import Shapes, compile_all, shapes_of
 from rnncore_jax.train.devices import make_mesh, shard_batch, shard_state, sharded_step, to_host
 from rnncore_jax.train.groups import halved, in_groups_of, shrunk, usual_group_size
 from rnncore_jax.train.hosts import on_any_host
+from rnncore_jax.train.joined import part_weights
 from rnncore_jax.train.step import Recipe, State
 
 Part = TypeVar("Part")
-_AHEAD = 4  # Steps queued on the device. Enough that it never idles; few enough that a signal is answered promptly.
-_LARGE_STEP = 2**26  # Bytes. On a CPU each queued step may hold its own temporaries, so large ones do not queue.
+_AHEAD = 4  # Steps queued on an accelerator. It never idles, and a signal is still answered promptly.
+_LARGE_STEP = 2**26  # Bytes. A CPU queues one step, unless it is this large: each may hold its own temporaries.
 _TIDY = 15.0  # Seconds between returns of freed memory, which the next steps must fault in again.
 _POLL = 20  # Steps between the hosts' checks on whether one of them was told to stop.
 
@@ -40,7 +41,7 @@ class Stepper:
         self._mesh = make_mesh(self.group_size, devices)
         self._step = sharded_step(recipe, self._mesh)
         self._programs: dict[Shapes, Compiled] = {}
-        self._waiting = {member: select(state, [member]) for member in range(recipe.config.members)}
+        self._waiting = {member: recipe.for_devices(select(state, [member])) for member in range(recipe.config.members)}
         self._groups: list[list[int]] = []
         self._states: list[State] = []  # Of each group.
         self._ahead = _AHEAD
@@ -68,7 +69,7 @@ class Stepper:
                 self._regroup(halved(self.group_size, ways), active)
         memory = self._memory()
         check_fits("a training step", memory, "batch_size, group_size, members or hidden")
-        self._ahead = 0 if jax.default_backend() == "cpu" and memory > _LARGE_STEP else _AHEAD
+        self._ahead = int(memory <= _LARGE_STEP) if jax.default_backend() == "cpu" else _AHEAD
 
     def run(self, batches: Iterable[Sharded], interrupted: Callable[[], bool]) -> list[list[float]]:
         """Take a step on each batch, until any host is interrupted. Returns every member's loss at each, or NaN."""
@@ -123,7 +124,7 @@ class Stepper:
         for members, state in chain(zip(self._groups, self._states), waiting):
             for rows, own in zip(jax.tree.leaves(whole), jax.tree.leaves(to_host(part(state)))):
                 rows[members] = own
-        return whole
+        return part_weights(whole)
 
     def _regroup(self, size: int, active: Sequence[int]) -> None:
         groups = in_groups_of(size, active)

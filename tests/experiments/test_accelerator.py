@@ -53,7 +53,7 @@ def test_a_failing_cell_does_not_stop_the_others():
     ("difference", "advice"),
     [
         (1e-6, "12.00 | 10, met | --members 32 --recurrence kernel"),
-        (0.1, "4.00 | 10, missed | --members 32 --recurrence auto"),
+        (0.1, "4.00 | 10, missed | --members 32 --recurrence fused"),
     ],
 )
 def test_the_fastest_side_with_parity_is_advised(difference, advice):

@@ -9,11 +9,12 @@ import pytest
 import amrnn_jax as amrnn
 import segbot_jax as segbot
 from amrnn_jax.toy import facts
-from experiments.benchmark import report
+from experiments.benchmark import report, whole_runs
 from experiments.benchmark.__main__ import main
 from experiments.benchmark.cases import amrnn_case, segbot_case
 from experiments.benchmark.flags import chosen_rows, make_parser
 from experiments.benchmark.handover import Handover
+from experiments.benchmark.turns import Method
 from experiments.benchmark.whole_runs import Run
 from experiments.twins.examples import in_steps, within_budget
 from segbot_jax.toy import clauses
@@ -82,13 +83,55 @@ def test_the_twins_run_is_scored_as_ours_is(package, tmp_path):
 def test_a_run_reaches_a_score_when_its_members_best_do():
     run = Run(0, 0, np.array([[0.2, 0.6], [0.8, 0.4], [np.nan, 0.8]]), [10, 20, 30])
     assert run.best_so_far == pytest.approx([0.4, 0.7, 0.8])
-    assert [run.milliseconds_to(score) for score in (0.3, 0.6, 0.8)] == [10, 20, 30]
+    assert [run.milliseconds_to(score) for score in (0.3, 0.6, 0.8, 0.9)] == [10, 20, 30, np.inf]
 
 
 def test_only_model_rows_are_in_the_mean():
     rows = [{"kind": kind, "ratio": ratio} for kind, ratio in (("whole run", 9), ("model", 1), ("model", 4))]
     assert report.geometric_mean([*rows, {"kind": "bigru", "ratio": 15}]) == pytest.approx(2)
     assert report.geometric_mean(rows[:1]) is None
+
+
+def test_the_mean_is_that_of_the_default_models():
+    rows = [
+        {"name": name, "kind": report.KINDS[row.work], "headline": row.is_headline}
+        for name, row in rows_for("").items()
+    ]
+    for row in rows:
+        is_default = "default" in row["name"] or "matching" in row["name"]
+        row["ratio"] = 2 if is_default else 9
+    assert report.geometric_mean(rows) == pytest.approx(2)
+
+
+def test_the_time_to_a_fixed_score_is_the_median_of_three_seeds(monkeypatch, tmp_path):
+    """The twin's first seed reaches the score only when it may go on for longer than we did, and our last never does."""
+
+    def run_reaching_it_at(milliseconds):
+        return Run(99, 1, np.array([[0.5], [0.9 if milliseconds else 0.6]]), [1, milliseconds or 2])
+
+    def ours(row, until=None):
+        return run_reaching_it_at([10, 30, None][row.settings.get("seed", 0)])
+
+    def theirs(handover, twin, device, epochs, seed, until=None):
+        return run_reaching_it_at([80, 60, 40][seed] if epochs == [30] else None)
+
+    facts = dict.fromkeys(["device", "platform", "recurrence", "setup", "version"], "") | {
+        "versions": {},
+        "most_epochs": 30,
+    }
+    for name, stand_in in {"_our_run": ours, "_twins_run": theirs}.items():
+        monkeypatch.setattr(whole_runs, name, stand_in)
+    for name in ("start_jax", "start_torch"):
+        monkeypatch.setattr(whole_runs, name, lambda *_: (None, facts))
+    found = whole_runs.time_whole_run(rows_for("")["segbot-whole-run"], tmp_path, Method(1, [1], False, False, seeds=3))
+    assert (found["jax_ms_to_score_by_seed"], found["torch_ms_to_score_by_seed"]) == ([10, 30, None], [80, 60, 40])
+    assert (found["score_to_reach"], found["ratio_to_score"]) == (0.895, 2)
+
+
+def test_the_recurrence_applies_to_the_usual_rows():
+    rows = rows_for("--recurrence plain")
+    assert rows.keys() == rows_for("").keys()
+    assert {row.settings["recurrence"] for row in rows.values()} == {"plain"}
 
 
 def test_flags_make_rows_of_the_users_own():
@@ -129,7 +172,7 @@ def test_bad_flags_are_refused_before_anything_runs(flags, message, capsys, tmp_
 @pytest.mark.slow
 def test_a_quick_benchmark_writes_all_three_files(tmp_path):
     pytest.importorskip("torch")
-    own = "--model segbot --hidden 4 --layers 1 --members 2 --epochs 1 --precision bfloat16 --bigru 2 3 4"
+    own = "--model segbot --hidden 4 --layers 1 --members 2 --epochs 1 --precision bfloat16 --bigru 2 3 4 --recurrence fused"
     flags = [*own.split(), "--only", "run", "train", "bigru", "--quick", "--rounds", 1, "--json", "--out", tmp_path]
     ended = python("-m", "experiments.benchmark", *flags, env=os.environ | {"XLA_FLAGS": QUICK_COMPILING})
     assert ended.returncode == 0, ended.stderr
@@ -142,6 +185,7 @@ def test_a_quick_benchmark_writes_all_three_files(tmp_path):
     assert bigru.keys() >= {"jax_spread", "torch_spread", "compile_s", "share_of_peak", "others_ms", "platform"}
     for row in found["rows"]:
         assert row["ratio"] == row["torch_ms"] / row["jax_ms"]
+        assert row["recurrence"] == "fused scan"
         assert f"| {row['name']} " in (tmp_path / "benchmark.md").read_text()
     assert b"PNG" in (tmp_path / "benchmark.png").read_bytes()
 

@@ -14,7 +14,7 @@ import amrnn_jax as amrnn
 import rnncore_jax
 import segbot_jax as segbot
 from rnncore_jax.errors import InputError
-from rnncore_jax.nn import joint, recurrence
+from rnncore_jax.nn import joint, plain
 from rnncore_jax.nn.kernels import check, choice, gpu, tpu
 from rnncore_jax.nn.trees import cast
 from rnncore_jax.nn.walk import Loop
@@ -46,7 +46,7 @@ def outputs_and_gradients(run, members, directions, batch, time, hidden, after, 
 @interpreting()
 def assert_equals_the_plain_scan(walk, *problem, tolerance=1e-5):
     found = outputs_and_gradients(partial(joint.states, walk=walk), *problem)
-    assert_close(found, outputs_and_gradients(recurrence.plain, *problem), tolerance)
+    assert_close(found, outputs_and_gradients(plain.states, *problem), tolerance)
 
 
 def problems(most_rows):

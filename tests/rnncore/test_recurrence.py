@@ -28,7 +28,7 @@ def directions(after):
 
 def objective(scan):
     def total(grus, x, gap_state):
-        states = jnp.concatenate(recur(grus, x, MASK, scan, (gap_state, gap_state)), -1)
+        states = recur(grus, x, MASK, scan, (gap_state, gap_state))
         return jnp.sum(jnp.sin(states * jnp.arange(1, 11))), states
 
     return total
@@ -42,12 +42,12 @@ def test_every_layout_has_the_plain_scans_states_and_gradients(after):
         )
 
     expected = run("plain")
-    for layout in ("split", "fused"):
+    for layout in ("auto", "fused"):
         assert_close(run(layout), expected, 1e-4)
 
 
 @pytest.mark.parametrize("axes", [(0, None), (None, 0), (0, 0)])
-@pytest.mark.parametrize("layout", ["split", "fused"])
+@pytest.mark.parametrize("layout", ["auto", "fused"])
 def test_a_gradient_may_be_taken_of_a_vmap(layout, axes):
     """There are as many copies as time steps, so that a mix-up of those axes would raise nothing."""
 
@@ -64,14 +64,14 @@ def test_a_gradient_may_be_taken_of_a_vmap(layout, axes):
 
 def test_a_gap_separates_texts_and_a_lookup_equals_its_expansion():
     grus, lookup = directions(after=False), Lookup(X.reshape(18, 4), jnp.arange(18).reshape(3, 6))
-    states = np.concatenate(jax.jit(lambda g, x: recur(g, x, MASK, Scan()))(grus, lookup), -1)
+    states = np.asarray(jax.jit(lambda g, x: recur(g, x, MASK, Scan()))(grus, lookup))
     for row, span in ((0, slice(0, 6)), (1, slice(0, 2)), (1, slice(3, 5))):
         assert_close(states[row, span], oracles.bigru([oracles.float64(grus)], np.asarray(X[row, span])))
     assert not states[~np.asarray(MASK)].any()
 
 
 @pytest.mark.parametrize("after", [False, True])
-@pytest.mark.parametrize("layout", ["split", "fused", "plain"])
+@pytest.mark.parametrize("layout", ["fused", "plain"])
 def test_bfloat16_keeps_a_long_memory_over_800_steps(layout, after):
     """With the update gate at 0.998, a step moves the state by less than bfloat16 can represent."""
     gru = directions(after)[0]
@@ -79,7 +79,7 @@ def test_bfloat16_keeps_a_long_memory_over_800_steps(layout, after):
     x = jnp.asarray(np.random.default_rng(2).normal(size=(1, 800, 4)), jnp.bfloat16)
 
     def last(gru):
-        (states,) = recur([gru], x, jnp.ones((1, 800), bool), Scan(layout))
+        states = recur([gru], x, jnp.ones((1, 800), bool), Scan(layout))
         return states[0, -1].astype(jnp.float32).sum(), states[0]
 
     (d_low, states), (d_high, _) = (jax.jit(jax.grad(last, has_aux=True))(one) for one in (low, cast(low, "float32")))
@@ -98,7 +98,7 @@ def test_the_plain_scan_has_a_forward_mode():
     assert_close(forward, backward, 1e-4)
 
 
-@pytest.mark.parametrize(("platform", "loops", "products"), [("cuda", 2, 1), ("tpu", 2, 1), ("cpu", 4, 1)])
+@pytest.mark.parametrize(("platform", "loops", "products"), [("cuda", 2, 1), ("tpu", 2, 1)])
 def test_an_accelerator_gets_one_product_a_step_for_both_directions(platform, loops, products):
     gradient = jax.jit(jax.grad(objective(Scan("auto", 1)), has_aux=True))
     module = gradient.trace(directions(True), X, None).lower(lowering_platforms=(platform,)).compiler_ir()
@@ -114,18 +114,6 @@ def test_an_accelerator_gets_one_product_a_step_for_both_directions(platform, lo
     ]
     assert [body.count("stablehlo.dot_general") for body in bodies] == [products] * loops
     assert not re.search("callback|infeed|outfeed|stablehlo.send", str(module))
-
-
-@pytest.mark.parametrize("after", [False, True])
-def test_no_turn_of_the_cpus_loops_copies_the_whole_tape(after):
-    """XLA would do that in silence, and the cost of a sequence would grow with the square of its length."""
-    x, mask = jnp.ones((3, 77, 4)), jnp.ones((3, 77), bool)
-    gradient = jax.jit(jax.grad(lambda grus: sum(one.sum() for one in recur(grus, x, mask, Scan("split")))))
-    program = gradient.lower(directions(after)).compile().as_text()
-    bodies = [program.split(f"\n{name} ")[1].split("\n}")[0] for name in re.findall(r"body=([%\w.-]+)", program)]
-    assert len(bodies) == 4
-    assert all("f32[77,3,15]" in body for body in bodies)
-    assert not any(re.search(r"= f32\[77,3,\d+\]\S* copy\(", body) for body in bodies)
 
 
 def test_noise_is_uniform_independent_and_blind_to_padding():
