@@ -27,7 +27,7 @@ def attend(
     The kernel holds all of a story's cosines at once, so it leaves to JAX a story whose words must go in parts.
     """
     inputs = _Inputs(queries, story, jnp.asarray(mask), jnp.asarray(texts.text, jnp.int32), texts.share, scale, focus)
-    if not (story.dtype == jnp.float32 and texts.is_whole(story.shape[1]) and serves(HOP_LIBRARY, inputs)):
+    if not (texts.is_whole(story.shape[1]) and serves(HOP_LIBRARY, inputs)):
         return word_hop.attend(scale, focus, queries, texts, story, mask)
     matches, attention, read = run_kernel(_HopKernel(texts.shape), inputs)
     return Attended(matches.reshape(*matches.shape[:3], len(REACHES), -1), attention, read)

@@ -7,8 +7,10 @@ from pathlib import Path
 
 import jax
 import numpy as np
+from jax.sharding import AxisType, PartitionSpec
 
 import amrnn_jax as amrnn
+import rnncore_jax
 import segbot_jax as segbot
 from amrnn_jax import batching as story_batching
 from rnncore_jax.train.devices import make_mesh, shard_batch, shard_state, sharded_step
@@ -16,7 +18,7 @@ from rnncore_jax.train.step import Recipe, init_state
 from segbot_jax import batching
 from segbot_jax.toy import clauses
 from tests.parts import EVERYTHING
-from tests.support import long_facts
+from tests.support import assert_close, long_facts
 
 PACKAGES = {
     "segbot": (segbot, clauses(20, 0), batching.epochs),
@@ -65,6 +67,26 @@ def exchanges(name, folder):
         assert 0.5 * weights < sum(size for _, size in sizes) <= weights + 16, found
 
 
+def own_shardings():
+    """A user's own ways to spread `run_gru` over devices all give the gradient that one device does."""
+    weights = rnncore_jax.init_gru(jax.random.key(0), 3, 4, bidirectional=True)
+    x = np.random.default_rng(0).normal(size=(4, 2, 5, 3)).astype("f")
+
+    def total(weights, x):
+        return (jax.vmap(rnncore_jax.run_gru, (None, 0))(weights, x)[0] ** 2).sum()
+
+    expected = jax.jit(jax.grad(total))(weights, x)
+    for kind in (AxisType.Auto, AxisType.Explicit):
+        with jax.set_mesh(jax.make_mesh((4,), ("rows",), axis_types=(kind,))):
+            found = jax.jit(jax.grad(total))(weights, jax.device_put(x, PartitionSpec("rows")))
+        assert_close(found, expected)
+    for check_vma in (False, True):
+        specs = {"in_specs": (PartitionSpec(), PartitionSpec("rows")), "out_specs": PartitionSpec()}
+        mesh = jax.make_mesh((4,), ("rows",), axis_types=(AxisType.Auto,))
+        spread = jax.shard_map(lambda *own: jax.lax.psum(total(*own), "rows"), mesh=mesh, check_vma=check_vma, **specs)
+        assert_close(jax.jit(jax.grad(spread))(weights, x), expected)
+
+
 def train(name, out, epochs, recurrence):
     package, examples, _ = PACKAGES[name]
     settings = {"batch_size": 5, "epochs": int(epochs), "dropout": [0.1, 0.3], "l2": [0.0, 0.01], "patience": 9}
@@ -82,4 +104,4 @@ def folds(name, out):
 
 
 if __name__ == "__main__":
-    {"exchanges": exchanges, "train": train, "folds": folds}[sys.argv[1]](*sys.argv[2:])
+    {"exchanges": exchanges, "own_shardings": own_shardings, "train": train, "folds": folds}[sys.argv[1]](*sys.argv[2:])

@@ -20,10 +20,14 @@ _has_complained = threading.Event()  # One cure serves all kernels, so a process
 
 
 def serves(library: Library, arrays: PyTree) -> bool:
-    """Say whether the library's kernel can take these arrays. It cannot if they have explicit shardings."""
+    """Say whether the library's kernel can take these arrays: with no float but float32.
+
+    Nor does a kernel keep track of types that tell how an array is spread: explicit shardings, and `check_vma`.
+    """
     types = [jax.typeof(leaf) for leaf in jax.tree.leaves(arrays)]
-    is_split_by_hand = any(axis is not None for one in types for axis in one.sharding.spec)
-    return not is_split_by_hand and _is_ready(library)
+    is_float32 = all(one.dtype == jnp.float32 for one in types if jnp.issubdtype(one.dtype, jnp.floating))
+    is_typed_by_device = any(one.sharding.mesh.explicit_axes or one.manual_axis_type.varying for one in types)
+    return is_float32 and not is_typed_by_device and _is_ready(library)
 
 
 def _is_ready(library: Library) -> bool:

@@ -74,7 +74,7 @@ def run_gru(
 def _run(weights: Layers, x: Array, mask: Array, h0: Array | None, dropout: Dropout, scan: Scan) -> tuple[Array, Array]:
     """A gap on each side of every row holds `h0`, for the forward and the backward direction."""
     rows, lengths = jnp.arange(len(x)), mask.sum(1)
-    x = jnp.pad(jnp.where(mask[..., None], x, 0), ((0, 0), (1, 1), (0, 0)))
+    x = jnp.pad(jnp.where(mask[..., None], x, 0).astype(weights[0][0].dtype), ((0, 0), (1, 1), (0, 0)))
     mask = jnp.pad(mask, ((0, 0), (1, 1)))
     h_n: list[Array] = []
     for depth, directions in enumerate(weights):

@@ -39,5 +39,5 @@ def _scan(gru: GRU, inputs: AnyArray | Lookup, mask: Array, gap_states: Array | 
         h = jnp.where(real[:, None], step(cell, h, projected).state, 0 if gap_state is None else gap_state)
         return h, h
 
-    zero = jnp.zeros((len(mask), gru.hidden), dtype)
+    zero = jnp.zeros_like(projected.new.sum(0), dtype)  # It takes the sharding of a time step's inputs.
     return jax.lax.scan(advance, zero, (projected, mask.T, in_gaps), reverse=reverse)[1].swapaxes(0, 1)

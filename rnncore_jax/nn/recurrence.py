@@ -36,7 +36,7 @@ def recur(
     The state starts at zero. Wherever `mask` is false it is the direction's gap state, or else zero. So padding changes
     nothing, and one row can hold several independent texts, each with its first state in the gap before it.
     """
-    arguments = directions, inputs, jnp.asarray(mask), gap_states[: len(directions)]
+    arguments = directions, inputs, jnp.asarray(mask, bool), gap_states[: len(directions)]
     dtype = directions[0].dtype
     walk = _pallas_walk() if scan.layout == "kernel" else Loop(scan.unroll)
     implementations: dict[Implementation, Callable[..., Array]] = {

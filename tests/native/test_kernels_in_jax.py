@@ -86,6 +86,12 @@ def test_the_gates_saturate_and_keep_their_precision_near_zero():
     np.testing.assert_allclose(found[:80], expected[:80], rtol=1e-6)
 
 
+@pytest.mark.parametrize("dtype", ["int32", "bool", "float16"])
+def test_the_inputs_may_have_any_dtype(dtype):
+    x = (3 * X).astype(dtype)
+    assert_close(gru("auto")(WEIGHTS, x), gru("plain")(WEIGHTS, x.astype("f")))
+
+
 def handlers_and_loops(function, *arguments):
     text = jax.jit(function).lower(*arguments).as_text()
     return text.count("custom_call @segbot_amrnn"), text.count("stablehlo.while")

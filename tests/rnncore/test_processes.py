@@ -109,6 +109,11 @@ def test_on_four_devices_a_step_exchanges_only_gradients_and_scalars(package, tm
     assert result.returncode == 0, result.stderr
 
 
+def test_a_users_own_shardings_give_the_gradient_of_one_device():
+    result = python("-m", "tests.four_devices", "own_shardings", env=devices(4) | QUICKLY)
+    assert result.returncode == 0, result.stderr
+
+
 @pytest.mark.parametrize(("package", "recurrence"), [("segbot", "kernel"), ("amrnn", "fused")])
 def test_your_own_parts_train_on_four_devices_as_on_an_accelerator_and_resume_on_one(package, recurrence, tmp_path):
     def train(out, epochs, count):

@@ -30,10 +30,9 @@ def states(
     gap_states: _GapStates,
     walk: Walk,
 ) -> Float[Array, "batch time width"]:
-    """Return what `plain.states` does, for float32 weights. A program lowered for an accelerator gets `walk`."""
+    """Return what `plain.states` does, in float32. A program lowered for an accelerator gets `walk`."""
     values, indices = inputs if isinstance(inputs, Lookup) else (inputs, None)
-    gap_states = [None if one is None else one.astype(jnp.float32) for one in gap_states]
-    layer = _Layer(list(directions), jnp.asarray(values, jnp.float32), indices, mask, gap_states)
+    layer = _Layer(list(directions), jnp.asarray(values, jnp.float32), indices, mask, list(gap_states))
     return run_kernel(_LayerKernel(walk), layer)[0]
 
 
