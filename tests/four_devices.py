@@ -10,7 +10,7 @@ import numpy as np
 from jax.sharding import AxisType, PartitionSpec
 
 import amrnn_jax as amrnn
-import rnncore_jax
+import rnncore_jax.nn.recurrence
 import segbot_jax as segbot
 from amrnn_jax import batching as story_batching
 from rnncore_jax.train.devices import make_mesh, shard_batch, shard_state, sharded_step
@@ -88,6 +88,8 @@ def own_shardings():
 
 
 def train(name, out, epochs, recurrence):
+    if recurrence == "kernel":  # As on an accelerator: the Pallas kernel, here in its interpreter.
+        rnncore_jax.nn.recurrence.serves = lambda *_: False
     package, examples, _ = PACKAGES[name]
     settings = {"batch_size": 5, "epochs": int(epochs), "dropout": [0.1, 0.3], "l2": [0.0, 0.01], "patience": 9}
     settings["recurrence"] = recurrence

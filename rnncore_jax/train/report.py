@@ -28,7 +28,9 @@ Item = TypeVar("Item")
 def announce_devices(config: Settings) -> None:
     recurrence = describe(config.scan, config.precision)
     devices = describe_devices(usual_group_size(config))
-    _console(config.quiet).print(f"training on {devices}, with the {recurrence}", markup=False, soft_wrap=True)
+    _console(config.quiet).print(
+        f"training on {devices}\nthe GRUs run as the {recurrence}", markup=False, soft_wrap=True
+    )
 
 
 def counted(items: Iterable[Item], total: int, label: str, quiet: bool) -> Iterable[Item]:

@@ -86,8 +86,8 @@ def test_a_run_prints_and_records_what_ran_it(tmp_path, capsys):
     for epochs, layout in ((1, "auto"), (2, "auto"), (3, "plain"), (3, "auto")):  # The last has nothing left to do.
         segbot.fit(clauses(8, 0), out=tmp_path, recurrence=layout, **SMALL | {"epochs": epochs, "quiet": False})
     printed = capsys.readouterr().err
-    assert f"training on 1 x cpu, with the {KERNEL}\n" in printed
-    assert "training on 1 x cpu, with the plain scan\n" in printed
+    assert f"the GRUs run as the {KERNEL}\n" in printed
+    assert "the GRUs run as the plain scan\n" in printed
     assert json.loads((tmp_path / "run.json").read_text())["recurrences"] == [KERNEL, "plain scan"]
 
 
@@ -123,9 +123,9 @@ def test_a_bare_clone_trains_with_the_kernels_and_without_a_compiler(tmp_path):
     assert run("-m", "segbot_jax", "--version").stdout.startswith("segbot 0.")
     assert sys.version.split()[0] in run("-m", "experiments.accelerator.side", "describe").stdout
     train = "-m", "amrnn_jax", "train", "--train", "train.jsonl", "--epochs", 2, "--out"
-    assert f"with the {KERNEL}" in run(*train, "kernel").stderr
+    assert f"run as the {KERNEL}" in run(*train, "kernel").stderr
     printed = run(*train, "scan", CXX="no-such-compiler").stderr
-    assert "with the plain scan" in printed
+    assert "run as the plain scan" in printed
     assert printed.count("no-such-compiler") == printed.count("install g++ or clang++") == 1
     losses = [
         [json.loads(line)["loss"] for line in (tmp_path / out / "metrics.jsonl").read_text().splitlines()]

@@ -101,6 +101,7 @@ def test_both_models_train_as_with_the_scan(package, preset, kernel, monkeypatch
         return losses, state.params
 
     calls = []
+    monkeypatch.setattr(recurrence, "serves", lambda *_: False)  # The CPU's own kernel.
     monkeypatch.setattr(choice, "walk", lambda *given: calls.append(1) or KERNELS[kernel](*given))
     jax.clear_caches()
     with interpreting():
@@ -165,7 +166,8 @@ def test_what_a_kernel_cannot_take_is_refused_with_a_way_out(platform, hidden, d
 
 
 @pytest.mark.slow
-def test_only_the_scans_have_a_second_derivative():
+def test_a_pallas_kernel_has_no_second_derivative(monkeypatch):
+    monkeypatch.setattr(recurrence, "serves", lambda *_: False)
     weights, x = rnncore_jax.init_gru(jax.random.key(0), 2, 3), jnp.ones((1, 3, 2))
 
     def second(layout):
