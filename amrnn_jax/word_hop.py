@@ -12,7 +12,7 @@ from jaxtyping import Array, Bool, Float
 from amrnn_jax.passages import BLOCK, REACHES, best_in_passages, by_block
 from amrnn_jax.text_words import Texts
 from rnncore_jax.nn.arrays import AnyArray
-from rnncore_jax.nn.masking import masked_softmax
+from rnncore_jax.nn.masking import masked_softmax, softmax_terms
 
 Words = Float[Array, "stories text_words width"]  # Those of a story's questions and choices.
 Story = Float[Array, "stories words width"]
@@ -49,8 +49,11 @@ def attend(
 
     def read_story(bias: Array, texts: Texts, queries: Words) -> tuple[Attention, Words]:
         by_word = jnp.repeat(texts.to_words(bias), BLOCK, axis=-1)[..., :words]
-        attention = masked_softmax(scale * cosines(queries) + by_word, mask[:, None])
-        return texts.mean(attention), jnp.where(texts.text[..., None] >= 0, attention.astype(story.dtype) @ story, 0)
+        weights, totals = softmax_terms(scale * cosines(queries) + by_word, mask[:, None])
+        # Dividing after the products spares an array of attention, and another for its gradient.
+        inverse = jnp.where(texts.text >= 0, 1 / totals, 0)
+        read = (weights.astype(story.dtype) @ story) * inverse[..., None].astype(story.dtype)
+        return texts._replace(share=texts.share * inverse).mean(weights), read
 
     matches, _ = texts.in_parts(match_passages, queries, width=words)
     attention, read = texts.in_parts(partial(read_story, FOCUS_SCALE * pull(focus, matches)), queries, width=words)

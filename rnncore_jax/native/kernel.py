@@ -15,7 +15,7 @@ import jax.numpy as jnp
 from jax.custom_derivatives import SymbolicZero
 from jaxtyping import Array
 
-from rnncore_jax.native.primitive import Arrays, Versions, bind, chosen, with_others_fixed
+from rnncore_jax.native.primitive import Arrays, Versions, bind, chosen, pull_back, with_others_fixed
 
 Inputs = TypeVar("Inputs")  # A tree of arrays.
 
@@ -39,9 +39,9 @@ class Kernel(ABC, Generic[Inputs]):
         """Compute the outputs in a program that is traced on a CPU, and then lowered for an accelerator."""
         return self.definition(inputs)
 
-    def backward_elsewhere(self, inputs: Inputs, outputs: Arrays, d_outputs: Arrays) -> Inputs:
-        """Compute the inputs' gradient in such a program."""
-        return jax.vjp(self.definition, inputs)[1](d_outputs)[0]
+    def backward_elsewhere(self, inputs: Inputs, outputs: Arrays, used: Sequence[bool], d_used: Arrays) -> Inputs:
+        """Compute the inputs' gradient in such a program, from that of the outputs that were used."""
+        return pull_back(self.definition, [inputs], used, d_used)[0]  # type: ignore[list-item, return-value]
 
 
 @partial(jax.jit, static_argnums=0)
@@ -95,22 +95,24 @@ class _FlatKernel(Generic[Inputs]):
             function, primals = with_others_fixed(self.definition, arrays[:outputs_at], wanted)
             return jax.jvp(function, primals, list(arrays[linear_at:]))[1]
 
-        def pull_back(*arrays: Array) -> Arrays:
-            function, primals = with_others_fixed(self.definition, arrays[:outputs_at], wanted)
-            return jax.vjp(function, *primals)[1](list(arrays[linear_at:]))
+        def by_definition(used: Sequence[bool], *arrays: Array) -> Arrays:
+            return pull_back(*with_others_fixed(self.definition, arrays[:outputs_at], wanted), used, arrays[linear_at:])
 
-        def backward(is_native: bool, *arrays: Array) -> Arrays:
+        def backward(used: Sequence[bool], *arrays: Array) -> Arrays:
             inputs = tree.unflatten(arrays[:outputs_at])
             outputs = arrays[outputs_at:tape_at]
-            d_outputs = list(arrays[linear_at:])
-            if is_native:
-                gradient = kernel.backward(
-                    inputs, outputs, arrays[tape_at:linear_at], d_outputs, tree.unflatten(wanted)
-                )
-            else:
-                gradient = kernel.backward_elsewhere(inputs, outputs, d_outputs)
+            given = iter(arrays[linear_at:])
+            d_outputs = [next(given) if is_used else jnp.zeros_like(x) for x, is_used in zip(outputs, used)]
+            gradient = kernel.backward(inputs, outputs, arrays[tape_at:linear_at], d_outputs, tree.unflatten(wanted))
             return chosen(wanted, tree.flatten_up_to(gradient))
 
-        transpose = Versions(pull_back, native=partial(backward, True), elsewhere=partial(backward, False))
+        def elsewhere(used: Sequence[bool], *arrays: Array) -> Arrays:
+            inputs = tree.unflatten(arrays[:outputs_at])
+            gradient = kernel.backward_elsewhere(inputs, arrays[outputs_at:tape_at], used, arrays[linear_at:])
+            return chosen(wanted, tree.flatten_up_to(gradient))
+
+        def transpose(used: Sequence[bool]) -> Versions:
+            return Versions(partial(by_definition, used), partial(backward, used), partial(elsewhere, used))
+
         linear = Versions(push_forward, push_forward, push_forward, transpose, linear_at)
         return found[: len(output_types)], bind(linear, [*leaves, *found, *chosen(wanted, tangents)], output_types)

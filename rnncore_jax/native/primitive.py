@@ -25,14 +25,20 @@ class Versions(NamedTuple):
     definition: Function  # To be differentiated, or exported for a CPU.
     native: Function  # To run on this CPU.
     elsewhere: Function  # To be lowered for an accelerator.
-    transpose: "Versions | None" = None  # It takes the arguments before `linear_at`, and then the results' gradients.
+    # Given which results have a gradient, it makes a function of the arguments before `linear_at` and those gradients.
+    transpose: "Callable[[Sequence[bool]], Versions] | None" = None
     linear_at: int = 0
 
-    def mapped(self, axes: Sequence[int | None], results: int, mesh_axes: tuple[str, ...] | None) -> "Versions":
-        """Return the function under `vmap`. It has so many results."""
+    def mapped(self, axes: Sequence[int | None], mesh_axes: tuple[str, ...] | None) -> "Versions":
+        """Return the function under `vmap`."""
         over = partial(jax.vmap, in_axes=tuple(axes), spmd_axis_name=mesh_axes)
-        transpose = self.transpose and self.transpose.mapped([*axes[: self.linear_at], *[0] * results], 0, mesh_axes)
-        return Versions(over(self.definition), over(self.native), over(self.elsewhere), transpose, self.linear_at)
+        functions = over(self.definition), over(self.native), over(self.elsewhere)
+        if (transpose := self.transpose) is None:
+            return Versions(*functions)
+        fixed = axes[: self.linear_at]
+        return Versions(
+            *functions, lambda used: transpose(used).mapped([*fixed, *[0] * sum(used)], mesh_axes), len(fixed)
+        )
 
 
 def bind(versions: Versions, arrays: Arrays, results: Sequence[jax.ShapeDtypeStruct] | None = None) -> Arrays:
@@ -56,6 +62,11 @@ def with_others_fixed(function: Function, arrays: Arrays, varied: Sequence[bool]
     return of_varied, chosen(varied, arrays)
 
 
+def pull_back(function: Function, arrays: Arrays, used: Sequence[bool], d_used: Arrays) -> Arrays:
+    """Return the arrays' gradients, from those of the results that were used."""
+    return jax.vjp(lambda *x: chosen(used, function(*x)), *arrays)[1](list(d_used))
+
+
 def _lower(
     context: mlir.LoweringRuleContext, *values: mlir.ir.Value, versions: Versions, types: _Types
 ) -> Sequence[mlir.ir.Value | Sequence[mlir.ir.Value]]:
@@ -75,15 +86,18 @@ def _differentiate(arrays: Arrays, tangents: Arrays, *, versions: Versions, type
 
 
 def _transpose(cotangents: Arrays, *arrays: Array, versions: Versions, types: _Types) -> list[Array | None]:
-    cotangents = [ad.instantiate_zeros(one) for one in cotangents]
+    used = [not isinstance(one, ad.Zero) for one in cotangents]
+    if not any(used):
+        return [None] * len(arrays)
     is_linear = [ad.is_undefined_primal(x) for x in arrays]
     if versions.transpose is None:  # It is a backward pass, which `jax.linear_transpose` is turning round again.
         zeros = [jnp.zeros(x.aval.shape, x.aval.dtype) if linear else x for x, linear in zip(arrays, is_linear)]
-        function, primals = with_others_fixed(versions.definition, zeros, is_linear)
-        found = iter(jax.vjp(function, *primals)[1](cotangents))
+        found = iter(
+            pull_back(*with_others_fixed(versions.definition, zeros, is_linear), used, chosen(used, cotangents))
+        )
         return [next(found) if linear else None for linear in is_linear]
     fixed = arrays[: versions.linear_at]
-    gradients = [*[None] * len(fixed), *bind(versions.transpose, [*fixed, *cotangents])]
+    gradients = [*[None] * len(fixed), *bind(versions.transpose(used), [*fixed, *chosen(used, cotangents)])]
     return [gradient if linear else None for gradient, linear in zip(gradients, is_linear)]
 
 
@@ -106,7 +120,7 @@ def _batch(
         arrays[i] = jax.lax.broadcast(arrays[i], (axis.size,)) if own is None else jnp.moveaxis(arrays[i], own, 0)
         axes[i] = 0
     results = [jax.ShapeDtypeStruct((axis.size, *one.shape), one.dtype) for one in types]
-    return bind(versions.mapped(axes, len(types), axis.spmd_name), arrays, results), [0] * len(types)
+    return bind(versions.mapped(axes, axis.spmd_name), arrays, results), [0] * len(types)
 
 
 _primitive = Primitive("cpu_kernel")

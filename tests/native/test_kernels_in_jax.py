@@ -120,16 +120,19 @@ def test_an_exported_program_has_no_kernel():
 def test_what_is_lowered_for_an_accelerator_has_the_same_gradient(monkeypatch):
     from rnncore_jax.native import kernel, primitive
 
-    def bind(versions, *others):
-        transpose = versions.transpose and versions.transpose._replace(native=versions.transpose.elsewhere)
-        used.append(transpose)
-        return primitive.bind(versions._replace(native=versions.elsewhere, transpose=transpose), *others)
+    def as_elsewhere(versions):
+        return versions._replace(native=versions.elsewhere)
 
-    used = []
+    def bind(versions, *others):
+        transpose = versions.transpose and (lambda used: as_elsewhere(versions.transpose(used)))
+        bound.append(transpose)
+        return primitive.bind(as_elsewhere(versions)._replace(transpose=transpose), *others)
+
+    bound = []
     monkeypatch.setattr(kernel, "bind", bind)
     for problem in (Layer(time=13, gap_states=True), Layer(time=13, cell="before", distinct=4), Hop(words=13)):
         assert_agree(problem.solver(kernel=True)(), problem.solver(kernel=False)())
-    assert sum(map(bool, used)) == 3
+    assert sum(map(bool, bound)) == 3
 
 
 @pytest.mark.parametrize(

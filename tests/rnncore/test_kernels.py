@@ -14,7 +14,7 @@ import amrnn_jax as amrnn
 import rnncore_jax
 import segbot_jax as segbot
 from rnncore_jax.errors import InputError
-from rnncore_jax.nn import joint, plain
+from rnncore_jax.nn import joint, plain, recurrence
 from rnncore_jax.nn.kernels import check, choice, gpu, tpu
 from rnncore_jax.nn.trees import cast
 from rnncore_jax.nn.walk import Loop

@@ -49,7 +49,7 @@ def test_the_largest_inputs_take_under_one_and_a_half_gigabytes(name):
 
 
 def test_a_step_that_cannot_fit_is_refused_before_it_runs(monkeypatch):
-    monkeypatch.setattr(capacity, "_host_memory", lambda: 200_000)
+    monkeypatch.setattr(capacity, "_host_memory", lambda: 100_000)
     with pytest.raises(segbot.InputError, match=r"a training step needs at least .* lower batch_size"):
         segbot.fit(clauses(40, 0), **SMALL)
 

@@ -90,7 +90,7 @@ class _LayerKernel(Kernel[_Layer]):
     def forward_elsewhere(self, layer: _Layer) -> Arrays:
         return [joint.states(*layer.for_a_scan(), self.walk)]
 
-    def backward_elsewhere(self, layer: _Layer, outputs: Arrays, d_outputs: Arrays) -> _Layer:
-        d_directions, d_inputs, d_gap_states = joint.gradients(*layer.for_a_scan(), self.walk, *outputs, *d_outputs)
+    def backward_elsewhere(self, layer: _Layer, outputs: Arrays, used: Sequence[bool], d_used: Arrays) -> _Layer:
+        d_directions, d_inputs, d_gap_states = joint.gradients(*layer.for_a_scan(), self.walk, *outputs, *d_used)
         d_values = d_inputs.rows if isinstance(d_inputs, Lookup) else d_inputs
         return layer._replace(directions=d_directions, values=d_values, gap_states=d_gap_states)
