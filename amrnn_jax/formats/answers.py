@@ -14,6 +14,7 @@ from rnncore_jax.text.transcripts import read_story
 _LETTER = re.compile(r"\(?([A-Za-z])[.)]?")
 _NUMBER = re.compile(r"(-?[0-9]{1,9})(?:\.0)?")
 _NO_CHOICE = -1
+_MARKS = {"0": False, "0.0": False, "false": False, "1": True, "1.0": True, "true": True}
 
 
 def question_at(
@@ -25,9 +26,12 @@ def question_at(
     answer: object = None,
     labels: Sequence[str] = (),
 ) -> Question:
-    """Errors name `where`, the place in the file. `labels` are the choices' own letters or numbers, in lower case."""
+    """Make a question of a file's fields. Errors name `where`, the place in the file.
+
+    `labels` are the choices' own letters or numbers, in lower case. An `answer` that is a tuple holds indices already.
+    """
     unanswered = Question(where, story, question, choices)  # type: ignore[arg-type]  # It checks them itself.
-    answers = cast(list[int], answer_indices(answer, unanswered.choices, where, labels))
+    answers = cast(list[int], answer if isinstance(answer, tuple) else _right(answer, unanswered.choices, where, labels))
     return dataclasses.replace(dataclasses.replace(unanswered, answers=answers), id=cast(str, id))
 
 
@@ -46,12 +50,46 @@ def story_reader(questions: Path) -> Callable[[object, str], object]:
     return story
 
 
+def _right(answer: object, choices: Sequence[str], where: str, labels: Sequence[str]) -> Sequence[object]:
+    """Return the indices of the right choices, from an answer that either marks every choice or names some."""
+    if (marks := marks_of(answer, choices)) is not None:
+        parts = answer if isinstance(answer, list) else []
+        if marks in ([True, False], [False, True]) and not any(isinstance(part, bool) for part in parts):
+            raise InputError(
+                f"{where}: answer {answer!r} is ambiguous: it may name both choices, or have a 0 or 1 for each choice; "
+                "give letters"
+            )
+        return [index for index, is_right in enumerate(marks) if is_right]
+    indices = answer_indices(answer, choices, where, labels)
+    if any(index in indices[:place] for place, index in enumerate(indices)):
+        raise InputError(f"{where}: answer {answer!r:.80} names a choice more than once")
+    return indices
+
+
+def marks_of(answer: object, choices: Sequence[str]) -> list[bool] | None:
+    """Read an answer that has a 0 or a 1 for each choice, or false and true. Return None for any other."""
+    if isinstance(answer, str) and answer.strip() not in map(str.strip, choices):
+        is_unspaced = len(choices) > 2 and answer.strip().isdecimal()
+        answer = list(answer.strip()) if is_unspaced else _parts(answer)
+    if not isinstance(answer, list) or len(answer) != len(choices):
+        return None
+    spellings = [str(part).strip().lower() for part in answer]
+    if spellings in (["true", "false"], ["false", "true"]) and any(isinstance(part, str) for part in answer):
+        return None  # These may be the texts of the choices.
+    return [_MARKS[one] for one in spellings] if all(one in _MARKS for one in spellings) else None
+
+
 def answer_indices(answer: object, choices: Sequence[str], where: str, labels: Sequence[str] = ()) -> Sequence[object]:
     """Indices from 0, from indices, letters or the text of a choice."""
     if isinstance(answer, list):
         return [index for one in answer for index in answer_indices(one, choices, where, labels)]
     if isinstance(answer, float) and answer.is_integer():  # As pandas writes a column with gaps.
-        return [int(answer)]
+        answer = int(answer)
+    if type(answer) is int and labels and not labels[0].isalpha() and list(labels) != list(map(str, range(len(labels)))):
+        raise InputError(
+            f"{where}: answer {answer} is ambiguous: it may count from 0, or be one of the choices' labels; "
+            "give the label in quotes"
+        )
     if not isinstance(answer, str):
         return [] if answer is None else [answer]
     indices = named_positions(answer, labels)
@@ -67,7 +105,20 @@ def answer_indices(answer: object, choices: Sequence[str], where: str, labels: S
 
 def named_positions(answer: str, labels: Sequence[str]) -> list[int]:
     """Of each letter or number in the answer. Any other word gives one that is out of range."""
-    return [_position(part, labels) for part in re.split(r"[\s,;|\[\]]+", answer) if part]
+    return [_position(part, labels) for part in _parts(answer)]
+
+
+def short_labels(labels: Sequence[str]) -> list[str]:
+    """Return labels such as "(A)" or "02" as `question_at` takes them, or none unless all are letters or numbers."""
+    letters = [_LETTER.fullmatch(label.strip()) for label in labels]
+    if all(letters):
+        return [letter[1].lower() for letter in letters if letter]
+    numbers = [_NUMBER.fullmatch(label.strip().strip("().")) for label in labels]
+    return [str(int(number[1])) for number in numbers if number] if all(numbers) else []
+
+
+def _parts(answer: str) -> list[str]:
+    return [part for part in re.split(r"[\s,;|\[\]]+", answer) if part]
 
 
 def _position(part: str, labels: Sequence[str]) -> int:

@@ -5,7 +5,7 @@ from itertools import zip_longest
 from pathlib import Path
 from string import ascii_uppercase
 
-from amrnn_jax.formats.answers import question_at, story_reader
+from amrnn_jax.formats.answers import question_at, short_labels, story_reader
 from amrnn_jax.questions import Question
 from rnncore_jax.errors import InputError
 from rnncore_jax.text.records import json_object, json_records
@@ -33,11 +33,12 @@ def read_records(lines: Sequence[str], path: Path) -> Iterator[Question]:
 def _one_question(where: str, id: object, record: Record) -> Question:
     choices, labels = _choices_and_labels(where, record["choices"])
     answer = record.get("answer", record.get("answers"))
+    named = _as_list(answer)
     if answer is None and "answerkey" in record:
-        answer = _by_label(where, record["answerkey"], labels or ascii_uppercase)
-    elif labels and isinstance(answer, str) and answer in labels:
-        answer = labels.index(answer)
-    return question_at(where, id, record["story"], record["question"], choices, answer)
+        answer = _by_labels(where, _as_list(record["answerkey"]), labels or ascii_uppercase)
+    elif all(one in labels and named.count(one) == 1 for one in named):
+        answer = tuple(labels.index(str(one)) for one in named)  # A label wins over a choice's text.
+    return question_at(where, id, record["story"], record["question"], choices, answer, short_labels(labels))
 
 
 def _choices_and_labels(where: str, choices: object) -> tuple[object, list[str]]:
@@ -54,10 +55,12 @@ def _choices_and_labels(where: str, choices: object) -> tuple[object, list[str]]
     return texts, labels
 
 
-def _by_label(where: str, key: object, labels: Sequence[str]) -> int | None:
-    """A test set has empty keys."""
-    if key in (None, ""):
-        return None
+def _by_labels(where: str, keys: Sequence[object], labels: Sequence[str]) -> tuple[int, ...]:
+    """Return the indices of the choices that have these labels. A test set has empty keys."""
+    return tuple(_by_label(where, key, labels) for key in keys if key not in (None, ""))
+
+
+def _by_label(where: str, key: object, labels: Sequence[str]) -> int:
     for index, label in enumerate(labels):
         if label.strip().lower() == str(key).strip().lower():
             return index
@@ -74,7 +77,8 @@ def _race(where: str, id: object, value: Record) -> Iterator[Question]:
     if len(options) != len(questions) or len(keys) not in (0, len(questions)):
         raise InputError(f"{where}: 'questions', 'options' and 'answers' must be lists of one length")
     for i, (question, choices, key) in enumerate(zip_longest(questions, options, keys)):
-        answer = _by_label(where, key, ascii_uppercase)
+        is_letter = isinstance(key, str) and key.strip().upper() in list(ascii_uppercase)  # It wins over a text.
+        answer = _by_labels(where, [key], ascii_uppercase) if is_letter else key
         yield question_at(where, f"{id}.{i}", record["article"], question, choices, answer)
 
 
@@ -89,4 +93,4 @@ def _dream(where: str, turns: list[object], questions: list[object], id: str) ->
         record = json_object(value, where, "question", "choice", "answer")
         choices = record["choice"] if isinstance(record["choice"], list) else []
         answers = [index for index, choice in enumerate(choices) if choice == record["answer"]]
-        yield question_at(where, f"{id}.{i}", story, record["question"], choices, answers or record["answer"])
+        yield question_at(where, f"{id}.{i}", story, record["question"], choices, tuple(answers) or record["answer"])

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from amrnn_jax.formats.answers import named_positions, question_at, story_reader
+from amrnn_jax.formats.answers import marks_of, named_positions, question_at, story_reader
 from amrnn_jax.formats.cells import Dialect
 from amrnn_jax.questions import Question
 from rnncore_jax.errors import InputError
@@ -123,7 +123,8 @@ def _question(cells: list[str], columns: _Columns, story: object, where: str, un
     while choices and not choices[-1]:
         choices.pop()
     answer = "" if columns.answer is None else cells[columns.answer]
+    is_one_hot = len(choices) > 2 and marks_of(answer, choices) is not None
     counts_from_one = labels[0].isdecimal() and labels[0] != "0"
-    if counts_from_one and re.search("[0-9]", answer) and answer not in choices:
+    if counts_from_one and re.search("[0-9]", answer) and answer not in choices and not is_one_hot:
         raise InputError(f"{where}: answer {answer} may count from 0 or, like the columns, from 1; use a letter")
     return question_at(where, record.get("id") or unnamed, story, record["question"], choices, answer, labels)

@@ -142,3 +142,59 @@ def test_the_real_corpora(data):
         questions = amrnn.read(data / folder)
         assert len(questions) == count
         assert all(one.answers for one in questions)
+
+
+def answers_of(folder, answer, labels=None, choices=("w", "x", "y", "z"), names=("story", "choices", "answer")):
+    offered = {"text": choices, "label": labels} if labels else choices
+    (folder / "a.jsonl").write_text(json.dumps(dict(zip(names, ("s", offered, answer))) | {"question": "q"}))
+    return amrnn.read(folder / "a.jsonl")[0].answers
+
+
+@pytest.mark.parametrize(
+    ("answer", "labels", "expected"),
+    [
+        (["2", "3"], ["1", "2", "3", "4"], (1, 2)),
+        ("2, 4", [1, 2, 3, 4], (1, 3)),
+        (" 2", ["1)", "2)", "3)", "4)"], (1,)),
+        (["c", "E"], ["A", "C", "D", "E"], (1, 3)),
+        (["ii", "iv"], ["i", "ii", "iii", "iv"], (1, 3)),
+        ("A", ["D", "C", "B", "A"], (3,)),
+        (2, ["A", "B", "C", "D"], (2,)),
+        (2, [0, 1, 2, 3], (2,)),
+        ([0, 0, 1, 0], None, (2,)),
+        ([0, 1, 1, 0], [1, 2, 3, 4], (1, 2)),
+        ([0.0, 0.0, 0.0, 1.0], None, (3,)),
+        ([False, True, False, False], None, (1,)),
+        ("[0, 0, 1, 0]", None, (2,)),
+        ("0001", None, (3,)),
+        ([0, 0, 0, 0], None, ()),
+        ([0, 1], None, (0, 1)),
+    ],
+)
+def test_an_answer_follows_the_labels_or_marks_each_choice(tmp_path, answer, labels, expected):
+    assert answers_of(tmp_path, answer, labels) == expected
+
+
+@pytest.mark.parametrize(
+    ("answer", "labels", "choices", "message"),
+    [
+        (2, [1, 2, 3], list("xyz"), "ambiguous: it may count from 0"),
+        ([2.0, 3.0], ["1", "2", "3"], list("xyz"), "ambiguous: it may count from 0"),
+        ([0, 1], None, list("xy"), "ambiguous: it may name both"),
+        ([0, 0, 1], None, list("wxyz"), "more than once"),
+    ],
+)
+def test_an_ambiguous_answer_is_refused(tmp_path, answer, labels, choices, message):
+    with pytest.raises(amrnn.InputError, match=f"a.jsonl:1: .*{message}"):
+        answers_of(tmp_path, answer, labels, choices)
+
+
+def test_every_layout_takes_the_same_answers(tmp_path):
+    for answer in (1, "x", "b", [0, 1, 0, 0]):
+        assert answers_of(tmp_path, answer, names=("article", "options", "answer")) == (1,)
+    assert answers_of(tmp_path, ["B", "D"], names=("story", "choices", "answerKey")) == (1, 3)
+    assert answers_of(tmp_path, [False, True], choices=["x", "y"]) == (1,)
+    assert answers_of(tmp_path, "100", choices=["001", "010", "100"]) == (2,)
+    assert table(tmp_path, 'story,question,choice1,choice2,choice3,answer\ns,q,x,y,z,"0,0,1"')[0].answers == (2,)
+    (tmp_path / "tpo").write_text("SENTENCE s\nQUESTION q\nOPTION x 1\nOPTION y 1\n")
+    assert amrnn.read(tmp_path / "tpo")[0].answers == (0, 1)
