@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
@@ -30,8 +31,25 @@ def list_files(paths: Paths, choose: Callable[[list[Path]], list[Path]] = list) 
 
 
 def _data_files(folder: Path) -> list[Path]:
-    files = filter(Path.is_file, folder.rglob("*"))
-    return sorted(file for file in files if not any(map(_CLUTTER.fullmatch, file.relative_to(folder).parts)))
+    """List the files below a folder. A linked folder is read too, unless it has been, or it holds `folder` itself."""
+    files = []
+    seen = set(folder.resolve().parents)
+    waiting = deque([folder])
+    while waiting:
+        current = waiting.popleft()
+        if current.resolve() in seen:
+            continue
+        seen.add(current.resolve())
+        try:
+            paths = sorted(path for path in current.iterdir() if not _CLUTTER.fullmatch(path.name))
+            if broken := [path for path in paths if not path.exists()]:
+                raise InputError(f"{broken[0]}: a link to something that is not there")
+        except OSError as error:
+            raise InputError(f"{current}: {error.strerror}") from error
+        files += filter(Path.is_file, paths)
+        for inner in filter(Path.is_dir, paths):  # Links wait, so that a folder is read under its own name.
+            (waiting.append if inner.is_symlink() else waiting.appendleft)(inner)
+    return sorted(files)
 
 
 def extension(path: Path) -> str:
