@@ -1,6 +1,9 @@
 """Answers as text, JSON Lines or HTML."""
 
+import csv
+import io
 import json
+import re
 from collections.abc import Iterable, Iterator
 
 import numpy as np
@@ -12,14 +15,25 @@ from rnncore_jax.text.cues import clock
 from rnncore_jax.text.display import one_line
 
 Results = Iterable[tuple[Question, Answer]]
+_FORMULA_SIGNS = tuple("=+-@＝＋－＠")
+_SIGNED_NUMBER = re.compile(r"[+-][0-9]+(\.[0-9]+)?")
 
 
 def as_text(results: Results) -> Iterator[str]:
-    """Id, index, probability, choice and any times, separated by tabs."""
+    """Write a row of TSV for each question: its id, and the answer's index, probability, text and any times."""
     for question, answer in results:
-        id, choice = one_line(str(question.id)), one_line(question.choices[answer.index])
+        id, choice = _as_cell(str(question.id)), _as_cell(question.choices[answer.index])
         times = ["-".join(map(clock, answer.times))] if answer.times else []
-        yield "\t".join([id, str(answer.index), f"{answer.probabilities[answer.index]:.2f}", choice, *times]) + "\n"
+        row = io.StringIO()
+        cells = [id, answer.index, f"{answer.probabilities[answer.index]:.2f}", choice, *times]
+        csv.writer(row, csv.excel_tab, lineterminator="\n").writerow(cells)
+        yield row.getvalue()
+
+
+def _as_cell(text: str) -> str:
+    """Put text on one line, after an apostrophe if a spreadsheet would otherwise take it for a formula."""
+    text = one_line(text)
+    return f"'{text}" if text.startswith(_FORMULA_SIGNS) and not _SIGNED_NUMBER.fullmatch(text) else text
 
 
 def as_jsonl(results: Results, ensemble: bool) -> Iterator[str]:
