@@ -41,8 +41,8 @@ def _keep_compilations() -> None:
     """Turn on JAX's persistent cache, unless the user has set one up or the folder is read-only."""
     if jax.config.jax_compilation_cache_dir:  # type: ignore[attr-defined]
         return
-    folder = cache_folder() / "compiled"
     try:
+        folder = cache_folder() / "compiled"
         folder.mkdir(parents=True, exist_ok=True)
     except OSError:
         return

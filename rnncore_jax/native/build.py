@@ -124,7 +124,7 @@ def _load_or_build(source: Path) -> ctypes.CDLL:
             _compile(command, source, Path(scratch, name))
             Path(scratch, name).replace(cached)
         return ctypes.CDLL(str(cached.absolute()))
-    except (OSError, RuntimeError):  # The cache is read-only or forbids programs, or there is no home folder.
+    except OSError:  # The cache is read-only or forbids programs, or there is no home folder.
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
             _compile(command, source, Path(scratch, name))
             return ctypes.CDLL(str(Path(scratch, name)))

@@ -47,6 +47,7 @@ def _key(text: Sequence[str]) -> bytes:
 def _open(name: str) -> sqlite3.Connection:
     folder = cache_folder() / "features"
     folder.mkdir(parents=True, exist_ok=True)
+    folder.chmod(0o700)  # A text can be recovered from its features, so other users must not read them.
     store = sqlite3.connect(folder / f"{name}.sqlite")
     try:
         store.execute("CREATE TABLE IF NOT EXISTS features (key BLOB PRIMARY KEY, value BLOB)")

@@ -4,6 +4,7 @@ import hashlib
 import json
 import logging
 import re
+from contextlib import suppress
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -177,7 +178,8 @@ class Encoder:
         missing = sorted(not_cached(self._cache_name("words"), sequences), key=len)
         if words := sum(map(len, missing)):
             size = words * self.table[0].nbytes / 2**30
-            _log.warning("encoding %s words, which add %.1f GB to %s", f"{words:,}", size, cache_folder())
+            with suppress(OSError):  # Without a cache, nothing is added.
+                _log.warning("encoding %s words, which add %.1f GB to %s", f"{words:,}", size, cache_folder())
         for group in in_groups(missing, len, _WORDS_A_ROUND):
             self.word_vectors(group, cache=True)
 
