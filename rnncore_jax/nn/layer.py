@@ -61,6 +61,8 @@ def run_gru(
     `lengths` acts as `pack_padded_sequence` does: outputs are zero past a row's end, and `h_n` is taken at that end.
     `h0` and `h_n` are [layers * directions, batch, hidden]. A key turns on `dropout` between the layers.
     """
+    if hasattr(x, "batch_sizes"):
+        raise InputError("x is a PackedSequence; give the x and lengths of pad_packed_sequence(x, batch_first=True)")
     x, h0 = jnp.asarray(x), None if h0 is None else jnp.asarray(h0)
     _check_shapes(weights, x, h0)
     if recurrence not in get_args(Layout):

@@ -142,3 +142,12 @@ def test_an_nnx_model_trains_its_weights_and_not_its_rates(package):
     assert_close(module(batch), (segbot.log_probabilities if package is segbot else amrnn.forward)(params, batch))
     if package is segbot:
         assert_close(module.decode(batch), segbot.decode(params, batch))
+
+
+def test_a_packed_sequence_is_named_with_the_way_to_unpack_it():
+    rnn = pytest.importorskip("torch.nn.utils.rnn")
+    packed = rnn.pack_sequence([pytest.importorskip("torch").ones(length, 4) for length in (5, 2)])
+    with pytest.raises(core.InputError, match=r"PackedSequence.*pad_packed_sequence"):
+        core.run_gru(WEIGHTS, packed)
+    x, lengths = rnn.pad_packed_sequence(packed, batch_first=True)
+    assert core.run_gru(WEIGHTS, x, lengths)[0].shape == (2, 5, 5)
