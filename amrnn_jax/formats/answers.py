@@ -31,7 +31,9 @@ def question_at(
     `labels` are the choices' own letters or numbers, in lower case. An `answer` that is a tuple holds indices already.
     """
     unanswered = Question(where, story, question, choices)  # type: ignore[arg-type]  # It checks them itself.
-    answers = cast(list[int], answer if isinstance(answer, tuple) else _right(answer, unanswered.choices, where, labels))
+    answers = cast(
+        list[int], answer if isinstance(answer, tuple) else _right(answer, unanswered.choices, where, labels)
+    )
     return dataclasses.replace(dataclasses.replace(unanswered, answers=answers), id=cast(str, id))
 
 
@@ -85,7 +87,12 @@ def answer_indices(answer: object, choices: Sequence[str], where: str, labels: S
         return [index for one in answer for index in answer_indices(one, choices, where, labels)]
     if isinstance(answer, float) and answer.is_integer():  # As pandas writes a column with gaps.
         answer = int(answer)
-    if type(answer) is int and labels and not labels[0].isalpha() and list(labels) != list(map(str, range(len(labels)))):
+    if (
+        type(answer) is int
+        and labels
+        and not labels[0].isalpha()
+        and list(labels) != list(map(str, range(len(labels))))
+    ):
         raise InputError(
             f"{where}: answer {answer} is ambiguous: it may count from 0, or be one of the choices' labels; "
             "give the label in quotes"

@@ -77,8 +77,9 @@ def _race(where: str, id: object, value: Record) -> Iterator[Question]:
     if len(options) != len(questions) or len(keys) not in (0, len(questions)):
         raise InputError(f"{where}: 'questions', 'options' and 'answers' must be lists of one length")
     for i, (question, choices, key) in enumerate(zip_longest(questions, options, keys)):
-        is_letter = isinstance(key, str) and key.strip().upper() in list(ascii_uppercase)  # It wins over a text.
-        answer = _by_labels(where, [key], ascii_uppercase) if is_letter else key
+        letters = list(ascii_uppercase[: len(_as_list(choices))])
+        is_letter = isinstance(key, str) and key.strip().upper() in letters  # A letter wins over a choice's text.
+        answer = _by_labels(where, [key], letters) if is_letter else key
         yield question_at(where, f"{id}.{i}", record["article"], question, choices, answer)
 
 

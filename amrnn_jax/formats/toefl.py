@@ -22,5 +22,10 @@ def read_toefl(lines: Sequence[str], path: Path) -> Iterator[Question]:
         if words or tag != "SENTENCE":
             parts[tag].append(" ".join(words))
     yield question_at(
-        f"{path}:{len(lines)}", path.name, parts["SENTENCE"], "".join(parts["QUESTION"]), parts["OPTION"], tuple(answers)
+        f"{path}:{len(lines)}",
+        path.name,
+        parts["SENTENCE"],
+        "".join(parts["QUESTION"]),
+        parts["OPTION"],
+        tuple(answers),
     )

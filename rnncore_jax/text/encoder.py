@@ -4,9 +4,8 @@ import hashlib
 import json
 import logging
 import re
-from contextlib import suppress
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Self

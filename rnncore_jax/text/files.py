@@ -32,7 +32,7 @@ def list_files(paths: Paths, choose: Callable[[list[Path]], list[Path]] = list) 
 
 def _data_files(folder: Path) -> list[Path]:
     """List the files below a folder. A linked folder is read too, unless it has been, or it holds `folder` itself."""
-    files = []
+    files: list[Path] = []
     seen = set(folder.resolve().parents)
     waiting = deque([folder])
     while waiting:

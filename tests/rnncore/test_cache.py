@@ -23,7 +23,9 @@ def test_only_their_owner_can_read_the_features(made_earlier, tmp_path, monkeypa
 @pytest.mark.parametrize("names_a_cache", [False, True])
 def test_a_user_without_a_home_folder_can_run_the_command(names_a_cache, tmp_path):
     program = "import pwd, runpy; pwd.getpwuid = {}.__getitem__; runpy.run_module('segbot_jax', run_name='__main__')"
-    variables = {name: x for name, x in os.environ.items() if name not in ("HOME", "XDG_CACHE_HOME", "SEGBOT_AMRNN_CACHE")}
+    variables = {
+        name: x for name, x in os.environ.items() if name not in ("HOME", "XDG_CACHE_HOME", "SEGBOT_AMRNN_CACHE")
+    }
     variables |= {"XLA_FLAGS": QUICK_COMPILING} | ({"SEGBOT_AMRNN_CACHE": str(tmp_path)} if names_a_cache else {})
     ended = python("-c", program, "segment", input="Although it rained, we left.", env=variables)
     assert (ended.stdout, ended.stderr) == ("Although it rained,\nwe left.\n", "")
