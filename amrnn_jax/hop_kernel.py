@@ -13,7 +13,7 @@ from amrnn_jax import word_hop
 from amrnn_jax.hop import HOP_LIBRARY
 from amrnn_jax.passages import BLOCK, REACHES
 from amrnn_jax.text_words import Texts
-from amrnn_jax.word_hop import FOCUS_SCALE, Attended, Focus, Story, StoryMask, Words
+from amrnn_jax.word_hop import FOCUS_SCALE, Attended, Focus, Story, StoryMask, Words, unit
 from rnncore_jax.native.calls import Shape, call, serves
 from rnncore_jax.native.kernel import Kernel, run_kernel
 from rnncore_jax.native.primitive import Arrays
@@ -47,7 +47,7 @@ class _Inputs(NamedTuple):
 
 @dataclass(frozen=True)
 class _HopKernel(Kernel[_Inputs]):
-    """The attention of a hop. Its matches have one axis for the passages of all lengths."""
+    """The attention of a hop. The handlers take queries of length 1, and one axis for all the passages."""
 
     texts: Shape  # The questions of a story, and the texts of a question.
 
@@ -61,13 +61,18 @@ class _HopKernel(Kernel[_Inputs]):
         words = x.story.shape[1]
         passages = len(REACHES) * -(-words // BLOCK)
         shapes = [(*self.texts, passages), (*self.texts, words), (queries, width), (queries * words,) if keep else None]
-        matches, attention, read, cosines = _for_each_story("hop_forward", x, [], shapes)
+        matches, attention, read, cosines = _for_each_story(
+            "hop_forward", x._replace(queries=unit(x.queries)), [], shapes
+        )
         return [matches, attention, read], [cosines] if keep else []
 
     def backward(self, x: _Inputs, outputs: Arrays, tape: Arrays, d_outputs: Arrays, wanted: _Inputs) -> _Inputs:
         more = [outputs[0], *tape, *d_outputs]
         shapes = [x.queries.shape[1:], x.story.shape[1:], x.share.shape[1:], (), x.focus.shape]
-        d_queries, d_story, d_share, d_scale, d_focus = _for_each_story("hop_backward", x, more, shapes)
+        queries, through_unit = jax.vjp(unit, x.queries)
+        found = _for_each_story("hop_backward", x._replace(queries=queries), more, shapes)
+        d_unit_queries, d_story, d_share, d_scale, d_focus = found
+        (d_queries,) = through_unit(d_unit_queries)
         return x._replace(
             queries=d_queries, story=d_story, share=d_share, scale=d_scale.sum(), focus=FOCUS_SCALE * d_focus.sum(0)
         )

@@ -17,14 +17,13 @@ from amrnn_jax.params import Matching, MatchingHop, Params
 from amrnn_jax.passages import sentence_means
 from amrnn_jax.shared_rows import SharedRows
 from amrnn_jax.text_words import Texts
-from amrnn_jax.word_hop import Attention, Fit, Story, StoryMask, Words
+from amrnn_jax.word_hop import Attention, Fit, Story, StoryMask, Words, unit
 from rnncore_jax.nn.arrays import AnyArray, Tree
 from rnncore_jax.nn.bert import Affine
 from rnncore_jax.nn.bigru import bigru
 from rnncore_jax.nn.dropout import Dropout
 from rnncore_jax.nn.embedding import Lookup
 from rnncore_jax.nn.layouts import Scan
-from rnncore_jax.nn.masking import inverse_norm
 
 Findings = Float[Array, "stories questions texts features"]
 
@@ -71,10 +70,6 @@ def centred(words: Words, story: Story, mask: StoryMask) -> tuple[Words, Story]:
     return words - centre, story - centre
 
 
-def unit(x: Float[Array, "*batch width"]) -> Float[Array, "*batch width"]:
-    return x * inverse_norm(x)[..., None]
-
-
 def hops(
     params: Params, words: Words, texts: Texts, story: Story, mask: StoryMask
 ) -> tuple[Words, Float[Array, "hops stories questions texts words"], Fit]:
@@ -100,7 +95,7 @@ def hop(
     """Let each word attend to the story, as word_hop.py defines, and add what it read to the word."""
     attend = hop_kernel.attend if scan.wants_kernel else word_hop.attend
     focus = jnp.asarray(weights.focus)
-    matches, attention, read = attend(jnp.exp(weights.log_scale), focus, unit(query), texts, story, mask)
+    matches, attention, read = attend(jnp.exp(weights.log_scale), focus, query, texts, story, mask)
     return query + weights.gain * read, (attention, word_hop.passage_fit(focus, matches, mask))
 
 

@@ -12,7 +12,7 @@ from jaxtyping import Array, Bool, Float
 from amrnn_jax.passages import BLOCK, REACHES, best_in_passages, by_block
 from amrnn_jax.text_words import Texts
 from rnncore_jax.nn.arrays import AnyArray
-from rnncore_jax.nn.masking import masked_softmax, softmax_terms
+from rnncore_jax.nn.masking import inverse_norm, masked_softmax, softmax_terms
 
 Words = Float[Array, "stories text_words width"]  # Those of a story's questions and choices.
 Story = Float[Array, "stories words width"]
@@ -33,15 +33,20 @@ class Attended(NamedTuple):
     read: Words  # The story's words, weighted by a word's attention. It is zero for padding.
 
 
+def unit(x: Float[Array, "*batch width"]) -> Float[Array, "*batch width"]:
+    """Scale each vector to length 1."""
+    return x * inverse_norm(x)[..., None]
+
+
 def attend(
     scale: Float[Array, ""], focus: Focus, queries: Words, texts: Texts, story: Story, mask: StoryMask
 ) -> Attended:
-    """Find the passages that match each text, and let each of its words read there. All vectors have length 1.
+    """Find the passages that match each text, and let each of its words read there. The story's have length 1.
 
     attention[word] = softmax(scale · cosines[word] + FOCUS_SCALE · pull[the word's text])
     """
     words = story.shape[1]
-    cosines = texts.once_if_whole(lambda queries: (queries @ story.mT).astype(jnp.float32), queries, width=words)
+    cosines = texts.once_if_whole(lambda queries: (unit(queries) @ story.mT).astype(jnp.float32), queries, width=words)
 
     def match_passages(texts: Texts, queries: Words) -> tuple[Matches, None]:
         matches = texts.mean(best_in_passages(cosines(queries), mask))
