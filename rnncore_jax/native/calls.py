@@ -2,7 +2,7 @@
 
 import logging
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
 
 import jax
@@ -54,14 +54,20 @@ def call(
     Under `vmap` there is still one call, which takes all the members.
     """
     results = [jax.ShapeDtypeStruct(_ABSENT if shape is None else shape, jnp.float32) for shape in shapes]
-    on_one_device = jax.ffi.ffi_call(_registered(library, handler), results, vmap_method="expand_dims")
-    run = on_one_device
-    if axes := jax.sharding.get_abstract_mesh().auto_axes:
-        # XLA cannot split a kernel. Each `vmap` that names a mesh axis adds it to these specs.
-        whole = PartitionSpec()
-        run = jax.shard_map(on_one_device, in_specs=whole, out_specs=whole, axis_names=set(axes), check_vma=False)
+    run = on_each_device(jax.ffi.ffi_call(_registered(library, handler), results, vmap_method="expand_dims"))
     found = run(*(np.zeros(_ABSENT, np.float32) if x is None else x for x in arguments))
     return [None if shape is None else x for x, shape in zip(found, shapes)]  # type: ignore[misc]
+
+
+def on_each_device(kernel: Callable[..., PyTree]) -> Callable[..., PyTree]:
+    """Make each device of the current mesh run a kernel on the rows that it holds, since XLA cannot split a kernel.
+
+    Each `vmap` that names a mesh axis adds that axis to the specs; see `mesh_axis`.
+    """
+    if not (axes := jax.sharding.get_abstract_mesh().auto_axes):
+        return kernel
+    whole = PartitionSpec()
+    return jax.shard_map(kernel, in_specs=whole, out_specs=whole, axis_names=set(axes), check_vma=False)
 
 
 @cache

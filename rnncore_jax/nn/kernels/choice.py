@@ -9,9 +9,9 @@ import jax.numpy as jnp
 from jax import lax
 from jax.extend.core import Primitive
 from jax.interpreters import batching, mlir
-from jax.sharding import PartitionSpec
 
 from rnncore_jax.errors import InputError
+from rnncore_jax.native.calls import on_each_device
 from rnncore_jax.nn.kernels import gpu, tpu
 from rnncore_jax.nn.walk import Course, Move, Sequences, Walk
 
@@ -36,11 +36,7 @@ def walk(move: Move, course: Course, reverse: tuple[bool, ...]) -> Sequences:
         cpu=partial(tpu.walk, move, reverse=reverse, interpret=True),
         default=partial(_refused, "there are kernels for NVIDIA cards and TPUs only"),
     )
-    if not (axes := jax.sharding.get_abstract_mesh().auto_axes):
-        return on_one_device(course)
-    # XLA cannot split a kernel. Each `vmap` that names a mesh axis adds it to these specs; see `mesh_axis`.
-    whole = PartitionSpec()
-    return jax.shard_map(on_one_device, in_specs=whole, out_specs=whole, axis_names=set(axes), check_vma=False)(course)
+    return on_each_device(on_one_device)(course)
 
 
 @walk.defjvp
