@@ -47,7 +47,7 @@ class _Inputs(NamedTuple):
 
 @dataclass(frozen=True)
 class _HopKernel(Kernel[_Inputs]):
-    """The attention of a hop. The handlers take queries of length 1, and one axis for all the passages."""
+    """The attention of a hop. The handlers take unit vectors as queries, and put all passages on one axis."""
 
     texts: Shape  # The questions of a story, and the texts of a question.
 

@@ -41,7 +41,9 @@ def unit(x: Float[Array, "*batch width"]) -> Float[Array, "*batch width"]:
 def attend(
     scale: Float[Array, ""], focus: Focus, queries: Words, texts: Texts, story: Story, mask: StoryMask
 ) -> Attended:
-    """Find the passages that match each text, and let each of its words read there. The story's have length 1.
+    """Find the passages that match each text, and let each of its words read there.
+
+    The story's vectors must have length 1. The queries are scaled to that length here.
 
     attention[word] = softmax(scale · cosines[word] + FOCUS_SCALE · pull[the word's text])
     """
@@ -55,7 +57,7 @@ def attend(
     def read_story(bias: Array, texts: Texts, queries: Words) -> tuple[Attention, Words]:
         by_word = jnp.repeat(texts.to_words(bias), BLOCK, axis=-1)[..., :words]
         weights, totals = softmax_terms(scale * cosines(queries) + by_word, mask[:, None])
-        # Dividing after the products spares an array of attention, and another for its gradient.
+        # Dividing after the products avoids writing the normalised attention as an array of its own.
         inverse = jnp.where(texts.text >= 0, 1 / totals, 0)
         read = (weights.astype(story.dtype) @ story) * inverse[..., None].astype(story.dtype)
         return texts._replace(share=texts.share * inverse).mean(weights), read

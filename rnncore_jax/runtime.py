@@ -35,7 +35,7 @@ def compiled(
 
 
 def compiled_quickly(function: Callable[..., object]) -> Wrapped:
-    """Apply `jax.jit` to an outermost function that runs only once, so that a CPU's code is not worth optimising."""
+    """Apply `jax.jit` without optimising a CPU's machine code. It suits an outermost function that runs only once."""
     options = {"xla_backend_optimization_level": 0} if jax.default_backend() == "cpu" else None
     return jax.jit(function, compiler_options=options)
 

@@ -20,9 +20,10 @@ _has_complained = threading.Event()  # One cure serves all kernels, so a process
 
 
 def serves(library: Library, arrays: PyTree) -> bool:
-    """Say whether the library's kernel can take these arrays: with no float but float32.
+    """Say whether the library's kernel can take these arrays here.
 
-    Nor does a kernel keep track of types that tell how an array is spread: explicit shardings, and `check_vma`.
+    It takes no floats but float32. It takes no array with an explicit sharding or under `check_vma`, because it does
+    not keep track of how an array is spread over devices.
     """
     types = [jax.typeof(leaf) for leaf in jax.tree.leaves(arrays)]
     is_float32 = all(one.dtype == jnp.float32 for one in types if jnp.issubdtype(one.dtype, jnp.floating))

@@ -41,7 +41,7 @@ class Arrays {
 
   [[nodiscard]] Index left() const { return count_ - taken_; }
 
-  // Of an axis of the array that is so many places after the next one.
+  // Return the size of an axis of an array that has not been taken yet. An `ahead` of 0 means the next array.
   [[nodiscard]] Index size(Index ahead, Index axis) const {
     if (ahead >= left()) throw Refusal{"the call", "has too few arrays"};
     const auto& buffer = *static_cast<XLA_FFI_Buffer*>(buffers_[taken_ + ahead]);

@@ -9,7 +9,7 @@
 #include "threads.h"
 #include "vectors.h"
 
-// Memory that is aligned to a cache line, and is not initialised. glibc's own aligned blocks would splinter its heap.
+// Memory that is aligned to a cache line, and is not initialised.
 template <typename T>
 class Buffer {
  public:

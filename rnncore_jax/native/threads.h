@@ -22,7 +22,7 @@ class Threads {
     if (failed(frame.api->XLA_FFI_ThreadPool_NumThreads(&query)) || count_ < 1) count_ = 1;
   }
 
-  // As many of these threads as so many multiplications repay. Waking one takes tens of microseconds.
+  // Keep one thread for each million multiplications, since waking a thread costs more than it saves on less.
   [[nodiscard]] Threads enough_for(Index multiplications) const { return at_most(multiplications >> 20); }
 
   // Call task(i, threads) for each i below count. A task is given its share of the threads, for loops of its own.
