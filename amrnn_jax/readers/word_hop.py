@@ -29,7 +29,7 @@ from jaxtyping import Array, Bool, Float, Shaped
 from amrnn_jax.batch import Batch
 from amrnn_jax.readers.text_words import Texts
 from rnncore_jax.nn.arrays import AnyArray
-from rnncore_jax.nn.masking import inverse_norm, masked_softmax, softmax_terms
+from rnncore_jax.nn.masking import IMPOSSIBLE, inverse_norm, masked_softmax
 from rnncore_jax.nn.precision import at_least_float32, precise_products
 from rnncore_jax.runtime.compiling import unfused
 
@@ -43,6 +43,7 @@ _PULL_TERMS = 2  # A choice's pull has a term for the question and one for itsel
 
 Words = Float[Array, "stories text_words width"]  # A vector for each word of a story's questions and choices.
 Story = Float[Array, "stories words width"]
+Cosines = Float[Array, "stories text_words words"]  # Of each word of a text with each word of the story.
 StoryMask = Bool[AnyArray, "stories words"]  # True at the words that a hop may read.
 Attention = Float[Array, "stories questions texts words"]  # Text 0 is the question, and the others are its choices.
 Matches = Float[Array, "stories questions texts passage_lengths blocks"]
@@ -83,8 +84,8 @@ def attend(
         return matches.reshape(*matches.shape[:3], len(REACHES), -1), None
 
     def read_story(scaled_pull: Array, texts: Texts, queries: Words) -> tuple[Attention, Words]:
-        bias = jnp.repeat(texts.to_words(scaled_pull), BLOCK, axis=-1)[..., :words]
-        numerators, denominators = softmax_terms(scale * cosines(queries) + bias, mask[:, None])
+        numerators = _numerators(scale, cosines(queries), texts.to_words(scaled_pull), mask)
+        denominators = numerators.sum(-1) + ~jnp.any(mask, axis=-1, keepdims=True)  # 1 if nothing may be read.
         # Dividing after the products avoids writing the normalised attention as an array of its own.
         inverse = jnp.where(texts.text >= 0, 1 / denominators, 0)
         read = (numerators.astype(story.dtype) @ story) * inverse[..., None].astype(story.dtype)
@@ -98,9 +99,7 @@ def attend(
     return Attended(matches, attention, read)
 
 
-def best_in_passages(
-    cosines: Float[Array, "stories text_words words"], mask: Bool[AnyArray, "stories words"]
-) -> Float[Array, "stories text_words passages"]:
+def best_in_passages(cosines: Cosines, mask: StoryMask) -> Float[Array, "stories text_words passages"]:
     """Return the best cosine of each word i of a text within each passage.
 
         best(i, k, b) = max over t in passage (k, b) of cos(q_i, S_t), or -2 if `mask` allows no word there
@@ -110,7 +109,7 @@ def best_in_passages(
     """
     readable = jnp.where(mask[:, None], cosines, NO_MATCH)
     best_in_blocks = _largest(by_block(readable, NO_MATCH))
-    return jax.lax.platform_dependent(best_in_blocks, cpu=unfused(_best_nearby), default=_best_nearby)
+    return jax.lax.platform_dependent(best_in_blocks, cpu=unfused(_best_nearby), default=jax.checkpoint(_best_nearby))
 
 
 def pull(focus: Focus, matches: Matches) -> Float[Array, "stories questions texts blocks"]:
@@ -182,6 +181,35 @@ def by_block(x: Shaped[AnyArray, "*batch words"], filler: float | bool) -> Shape
     return jax.lax.pad(x, jnp.array(filler, x.dtype), padding).reshape(*x.shape[:-1], blocks, BLOCK)
 
 
+def _by_word(x: Float[Array, "*batch blocks"], words: int) -> Float[Array, "*batch words"]:
+    """Give each of the story's words the value of its block."""
+    return jnp.repeat(x, BLOCK, axis=-1)[..., :words]
+
+
+@jax.custom_jvp
+def _numerators(
+    scale: Float[Array, ""], cosines: Cosines, bias: Float[Array, "stories text_words blocks"], mask: StoryMask
+) -> Float[Array, "stories text_words words"]:
+    """Return the numerators of softmax_t(scale · cos(q_i, S_t) + bias(i, the block of t)), and 0 outside `mask`."""
+    logits = jnp.where(mask[:, None], scale * cosines + _by_word(bias, cosines.shape[-1]), IMPOSSIBLE)
+    return jnp.where(mask[:, None], jnp.exp(logits - logits.max(-1, keepdims=True)), 0)
+
+
+@_numerators.defjvp
+def _numerators_with_tangent(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[Array, Array]:
+    """Return the numerators and their tangent. The largest logit counts as a constant, since a softmax cancels it.
+
+    The backward pass needs the logits' gradient twice: for the bias, and later for the cosines. The barrier makes XLA
+    compute it both times, which is cheaper than writing it out and reading it back.
+    """
+    scale, cosines, _, _ = primals
+    d_scale, d_cosines, d_bias, _ = tangents
+    numerators = _numerators(*primals)
+    through_bias = numerators * _by_word(d_bias, cosines.shape[-1])
+    through_cosines = jax.lax.optimization_barrier(numerators) * (d_scale * cosines + scale * d_cosines)
+    return numerators, through_bias + through_cosines
+
+
 def _best_nearby(best: Float[Array, "stories text_words blocks"]) -> Float[Array, "stories text_words passages"]:
     """Turn each word's best cosine in each block [stories, text words, blocks] into its best in each passage.
 
@@ -209,7 +237,7 @@ def _larger(x: Array, y: Array) -> Array:
 
 @jax.custom_jvp
 def _largest(x: Float[Array, "*batch n"]) -> Float[Array, "*batch"]:
-    """Return the maximum along the last axis. Of equal values, the first gets the whole gradient, as in `_larger`."""
+    """Return the maximum along a short last axis. Of equal values, the first gets the whole gradient."""
     return x.max(-1)
 
 
@@ -218,5 +246,6 @@ def _largest_with_tangent(primals: tuple[Array], tangents: tuple[Array]) -> tupl
     """Return the maximum along the last axis, and the tangent of the first element that reaches it."""
     (x,) = primals
     (tangent,) = tangents
-    is_chosen = jnp.arange(x.shape[-1]) == x.argmax(-1, keepdims=True)
+    first = jax.lax.argmax(x, x.ndim - 1, jnp.int8)  # It is kept for the backward pass, so it is made small.
+    is_chosen = jnp.arange(x.shape[-1], dtype=jnp.int8) == first[..., None]
     return _largest(x), jnp.where(is_chosen, tangent, 0).sum(-1)

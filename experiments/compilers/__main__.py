@@ -18,7 +18,7 @@ from rnncore_jax.text.display import table
 
 MOST_LAUNCHES = 300  # With the kernel.
 MOST_PER_STEP = 2.5  # What the scan launches beyond that, for each time step forward and again backward.
-MOST_GIGABYTES = 6.3  # That a train step of 32 members writes, with the kernel and texts of the usual length.
+MOST_GIGABYTES = 5.8  # That a train step of 32 members writes, with the kernel and texts of the usual length.
 _MANY_MEMBERS = 32
 _LOGGED = 3  # The numbers that a step logs of each member: its loss, its gradient's norm and its learning rate.
 _MODELS = get_args(ModelName)

@@ -22,16 +22,6 @@ def masked_softmax(logits: Float[Array, "*batch n"], mask: Bool[AnyArray, "*#bat
     return jnp.where(mask, jax.nn.softmax(jnp.where(mask, at_least_float32(logits), IMPOSSIBLE)), 0)
 
 
-def softmax_terms(
-    logits: Float[Array, "*batch n"], mask: Bool[AnyArray, "*#batch n"]
-) -> tuple[Float[Array, "*batch n"], Float[Array, "*batch"]]:
-    """Return the numerators of `masked_softmax`, and their denominator. The denominator of an empty row is 1."""
-    logits = jnp.where(mask, at_least_float32(logits), IMPOSSIBLE)
-    largest = jax.lax.stop_gradient(logits).max(-1, keepdims=True)
-    terms = jnp.where(mask, jnp.exp(logits - largest), 0)
-    return terms, terms.sum(-1) + ~jnp.any(mask, axis=-1)
-
-
 def weighted_mean(
     sums: Float[Array, "*rows"], weights: Float[AnyArray, "*rows"], counts: Shaped[AnyArray, "*rows"]
 ) -> Float[Array, ""]:
