@@ -29,6 +29,7 @@ from segbot_jax.chunking.sizes import Measure, Sizes, Tokenizer, counting_tokens
 from segbot_jax.decoding.segments import Parsed
 
 _WORD = re.compile(r"\S+")
+_LINE_BREAK = re.compile(r"[\r\n]+(?=[ \t]*\S)")  # Before a line that is not blank.
 _MOST_LOG_ODDS = 20.0
 _CUT_BONUS = 0.0
 _ROOM_COST = 4.0  # Of a chunk that uses none of its room. It falls with the square of the unused share.
@@ -116,7 +117,7 @@ class Chunker(NamedTuple):
                 yield span
 
     def _overlap_start(self, text: str, previous: Span, own: Span, unit_starts: Sequence[int]) -> int:
-        """Return where a chunk starts once it repeats the end of the previous one: whole units, or else words."""
+        """Return where a chunk starts once it repeats the end of the previous one: whole units, lines or words."""
         most = self.sizes.overlap + self.measure("")
 
         def fits(start: int) -> bool:
@@ -124,8 +125,10 @@ class Chunker(NamedTuple):
             return repeated <= most and self.measure(text[start : own.end]) <= self.sizes.max_size
 
         units = unit_starts[bisect_right(unit_starts, previous.start) : bisect_left(unit_starts, previous.end)]
-        words = [word.start() for word in _WORD.finditer(text, *previous)][1:]
-        for starts in (units, words):
+        lines = [line_break.end() for line_break in _LINE_BREAK.finditer(text, *previous)]
+        _, *later_words = _WORD.finditer(text, *previous)
+        words = [word.start() for word in later_words if any(map(str.isalnum, word[0]))]  # No bare mark, such as "|".
+        for starts in (units, lines, words):
             if (first := bisect_left(starts, True, key=fits)) < len(starts):
                 return starts[first]
         return own.start

@@ -164,6 +164,13 @@ def test_an_overlap_is_whole_sentences_or_else_words(model):
     assert third == "old stone bridge. We slept. Dawn came."
 
 
+@pytest.mark.parametrize(("overlap", "opening"), [(24, "| Wasp | sting |"), (10, "sting |")])
+def test_an_overlap_of_a_table_is_whole_rows_or_opens_with_a_word(model, overlap, opening):
+    text = "| Insect | Use |\n|---|---|\n| Bee | honey |\n| Wasp | sting |\n\nBoth of them fly all through the summer."
+    _, second = texts(chunked(model, text, [0.5], 60 + overlap, overlap=overlap))
+    assert second.splitlines()[0] == opening
+
+
 def test_each_section_opens_a_chunk_that_knows_its_headings(model):
     found = chunked(model, GUIDE, [1e-9], 1000, overlap=50)
     assert [(one.text.split("\n")[0], one.headings) for one in found] == [
