@@ -54,6 +54,8 @@ class Options(TypedDict, total=False):
     neighbours: int
     cohesion: bool
     content: bool
+    openings: bool
+    repetition: bool
     structure: bool
     window: int
     normalize_inputs: bool

@@ -241,7 +241,7 @@ class Model(Generic[Config, Params]):
         if self.config.train_encoder:
             raise InputError("warm_up needs a frozen encoder: the shapes of a fine-tuned one follow each text")
         if isinstance(self.featurizer.source, Encoder):
-            self.featurizer.source.warm_up(sentences=self.config.reads_sentences)
+            self.featurizer.source.warm_up(self.config.reads_sentences, self.config.reads_openings)
         compile_all(self.standard_programs())
         object.__setattr__(self, "is_warm", True)
         return self

@@ -25,6 +25,9 @@ TOPICS = "topics"  # The name of the ready model of topics.
 COHESION_SCALES = (2, 4, 8, 16, 32, 64)  # How many sentences are compared on each side of a possible boundary.
 # Two cosines at each scale, three rates of word turnover, the likeness to the mean, and the length.
 COHESION_WIDTH = 2 * len(COHESION_SCALES) + 5
+REPETITION_DISTANCES = (1, 2, 4, 8, 16)  # In sentences. They divide the distances to a word's other uses into ranges.
+# On each side: a range up to each of those distances, one beyond the last, and one for no other use.
+_REPETITION_WIDTH = 2 * (len(REPETITION_DISTANCES) + 2)
 _COSINES_A_NEIGHBOUR = 6  # Three views of a sentence, on each of two sides.
 _PARAGRAPH_WIDTH = 2  # Whether a paragraph ends, and whether it goes on.
 
@@ -44,6 +47,8 @@ class InputConfig(InputSettings):
     neighbours: int = setting(8, "input", "topics: cosines on each side; 0 for raw vectors", 0, 257)
     cohesion: bool = setting(False, "input", "topics: also compare whole stretches, and follow words")
     content: bool = setting(False, "input", "topics: also read each sentence's vector and marker words")
+    openings: bool = setting(False, "input", "topics: also read how each sentence opens; needs an encoder")
+    repetition: bool = setting(False, "input", "topics: also read how far off each word's other uses are")
     structure: bool = setting(False, "input", "topics: read headings, paragraphs, turns and cues")
     encoder_prefix: str | None = setting(None, "input", "topics: text put before each sentence")
     split_sentences: bool | None = setting(None, "data", "whether sentences are read apart; None to follow the corpus")
@@ -58,6 +63,10 @@ class InputConfig(InputSettings):
             raise InputError("structure is for level topic, with the newest text_rules")
         if (self.cohesion or self.content) and not (self.level == "topic" and self.neighbours):
             raise InputError("cohesion and content are for level topic, beside one or more neighbours")
+        if (self.openings or self.repetition) and not self.cohesion:
+            raise InputError("openings and repetition add to cohesion; set that too")
+        if self.openings and not self.encoder:
+            raise InputError("openings needs an encoder")
         if self.encoder_prefix is not None and not self.origin.pooled:
             raise InputError("encoder_prefix is for level topic, with an encoder and the newest text_rules")
 
@@ -82,6 +91,11 @@ class InputConfig(InputSettings):
         return self.level == "topic"
 
     @property
+    def reads_openings(self) -> bool:
+        """Say whether the encoder also gives the vector of each sentence's opening."""
+        return self.openings
+
+    @property
     def learned_size(self) -> int:
         """Return the width of a unit's learned embedding. A sentence has one only for the marker words of `content`."""
         if self.level == "edu":
@@ -97,6 +111,10 @@ class InputConfig(InputSettings):
             size += _COSINES_A_NEIGHBOUR * self.neighbours
         if self.cohesion:
             size += COHESION_WIDTH
+        if self.repetition:
+            size += _REPETITION_WIDTH
+        if self.openings:
+            size += self.vector_size
         if self.structure:
             size += _PARAGRAPH_WIDTH
         return size

@@ -14,9 +14,9 @@ def main() -> int:
     untimed = Encoder.sentence_vectors
     seconds: list[float] = []
 
-    def timed(encoder: Encoder, sentences: Sequence[str], cache: bool) -> np.ndarray:
+    def timed(encoder: Encoder, sentences: Sequence[str], cache: bool, openings: bool = False) -> np.ndarray:
         started = time.perf_counter()
-        vectors = untimed(encoder, sentences, cache)
+        vectors = untimed(encoder, sentences, cache, openings)
         seconds.append(time.perf_counter() - started)
         return vectors
 

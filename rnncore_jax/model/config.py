@@ -156,6 +156,11 @@ class InputSettings(SettingsGroup):
         return False
 
     @property
+    def reads_openings(self) -> bool:
+        """Say whether the encoder also gives the vector of each sentence's opening."""
+        return False
+
+    @property
     def learned_size(self) -> int:
         """Return the width of the learned embeddings, or 0 if the model has none.
 

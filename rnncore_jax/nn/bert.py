@@ -65,7 +65,6 @@ def word_vectors(
     return encode(bert, pieces, mask, upper_half, dropout)
 
 
-@precise_products()
 def encode(
     bert: Bert,
     pieces: Float[AnyArray, "batch time width"],
@@ -73,7 +72,29 @@ def encode(
     average: int = 1,
     dropout: Dropout = NO_DROPOUT,
 ) -> Float[Array, "batch time width"]:
-    """Encode the word pieces' vectors, and return the mean of the last `average` layers' outputs.
+    """Encode the word pieces' vectors, and return the mean of the last `average` layers' outputs."""
+    _, total = _run_layers(bert, pieces, mask, range(average), dropout)
+    return total / average
+
+
+def last_and_middle(
+    bert: Bert, pieces: Float[AnyArray, "batch time width"], mask: Bool[AnyArray, "batch time"]
+) -> Float[Array, "batch time 2 width"]:
+    """Encode word pieces, and return the outputs of the last layer and of the middle one, such as the third of six."""
+    above_the_middle = len(bert.layers.query.bias) // 2
+    outputs = _run_layers(bert, pieces, mask, range(above_the_middle, above_the_middle + 1), NO_DROPOUT)
+    return jnp.stack(outputs, axis=2)
+
+
+@precise_products()
+def _run_layers(
+    bert: Bert,
+    pieces: Float[AnyArray, "batch time width"],
+    mask: Bool[AnyArray, "batch time"],
+    summed: range,
+    dropout: Dropout,
+) -> tuple[Float[Array, "batch time width"], Float[Array, "batch time width"]]:
+    """Return the last layer's output, and the sum of the outputs of the layers `summed`, counted from 0 at the top.
 
     The first layer reads x = norm(pieces + positions), which stays [batch, time, width]. Each layer computes
 
@@ -99,7 +120,7 @@ def encode(
         return jnp.einsum("bhqk,bkhd->bqhd", attention.astype(x.dtype), v).reshape(x.shape)
 
     def apply_layer(carry: tuple[Array, Array], scanned: tuple[Layer, Array]) -> tuple[tuple[Array, Array], None]:
-        """Apply one layer to x, and add its output to the total if it is among the last `average` layers."""
+        """Apply one layer to x, and add its output to the total if it is among those that are summed."""
         x, total = carry
         layer, layers_above = scanned
         key = None if dropout.key is None else jax.random.fold_in(dropout.key, layers_above)
@@ -108,14 +129,15 @@ def encode(
         x = norm(layer.attended_norm, x + drop(linear(layer.attended, context), "attended"))
         inner = jax.nn.gelu(linear(layer.expand, x), approximate=False)
         x = norm(layer.output_norm, x + drop(linear(layer.contract, inner), "contracted"))
-        return (x, jnp.where(layers_above < average, total + x, total)), None
+        is_summed = (summed.start <= layers_above) & (layers_above < summed.stop)
+        return (x, jnp.where(is_summed, total + x, total)), None
 
     time = mask.shape[1]
     relative_bias = None if bert.relative is None else jnp.asarray(bert.relative).T[:, _distance_buckets(time)]
     x = norm(bert.norm, jnp.asarray(pieces) + bert.positions[:time])
     layers_above = jnp.arange(len(bert.layers.query.bias), dtype=jnp.uint32)[::-1]
-    (_, total), _ = jax.lax.scan(apply_layer, (x, jnp.zeros_like(x)), (bert.layers, layers_above))
-    return total / average
+    last_and_total, _ = jax.lax.scan(apply_layer, (x, jnp.zeros_like(x)), (bert.layers, layers_above))
+    return last_and_total
 
 
 def _product(x: Array, weight: AnyArray) -> Array:

@@ -37,6 +37,7 @@ _CHUNK_PIECES = 256  # The most that the encoder reads at once, for word vectors
 _WORD_PIECES = 16  # The most that are kept of one word.
 _MARGIN_DIVISOR = 8  # Where a sequence is cut into chunks, a word has an eighth of a chunk as context on each side.
 _CHARACTERS_A_PIECE = 200  # No piece has this many. Text beyond what the kept pieces could span is never split.
+_OPENING_DECAY = 0.75  # In a sentence's opening, each piece weighs this fraction of the one before.
 
 _MANY_CHUNKS = 1000  # A job of this size is large: it repays compiling more shapes.
 _LARGE_JOB_PIECES = 2048  # In a batch of a large job.
@@ -48,6 +49,7 @@ _GIGABYTE = 2**30
 _log = logging.getLogger(__name__)
 _word_states = compiled(transformer.word_vectors)  # Gives the mean of the upper layers' states, for words.
 _last_states = compiled(transformer.encode)  # Gives the last layer's states, for sentences.
+_last_and_middle_states = compiled(transformer.last_and_middle)  # For sentences with their openings.
 
 
 @dataclass(frozen=True, eq=False)
@@ -129,10 +131,13 @@ class Encoder:
         for group in in_groups(missing, len, _WORDS_A_ROUND):
             self.word_vectors(group, cache=True)
 
-    def sentence_vectors(self, sentences: Sequence[str], cache: bool = False) -> Float[np.ndarray, "sentences width"]:
+    def sentence_vectors(
+        self, sentences: Sequence[str], cache: bool = False, openings: bool = False
+    ) -> Float[np.ndarray, "sentences width"]:
         """Return a vector for each sentence: the last layer's states, pooled over the sentence's pieces.
 
-        A sentence is cut off where the encoder's input is full. With `cache`, the vectors are kept on disk.
+        A sentence is cut off where the encoder's input is full. With `cache`, the vectors are kept on disk. With
+        `openings`, each vector is followed by that of the sentence's opening, which is as wide as a piece's state.
         """
         pooling = self.pooling
         capacity = min(pooling.max_length, len(self.bert.positions)) - _SPECIAL_TOKENS
@@ -144,14 +149,23 @@ class Encoder:
                 texts = [text.lower() for text in texts]
             return self._first_pieces(texts, capacity)
 
+        prefix_pieces = len(split([""])[0])
+
+        def pool(states: np.ndarray) -> np.ndarray:
+            if not openings:
+                return pooling(states, prefix_pieces)
+            last, middle = states.swapaxes(0, 1)
+            return np.concatenate([pooling(last, prefix_pieces), _opening(middle, prefix_pieces)])
+
         def compute(part: Sequence[str]) -> list[np.ndarray]:
             opening, closing = self._tokenizer.encode("").ids
             chunks = [[opening, *ids, closing] for ids in split(part)]
-            prefix_pieces = len(split([""])[0])
-            vectors = {index: pooling(states, prefix_pieces) for index, states in self._run(_last_states, chunks)}
+            function = _last_and_middle_states if openings else _last_states
+            vectors = {index: pool(states) for index, states in self._run(function, chunks)}
             return [vectors[index] for index in range(len(part))]
 
-        by_sentence = cached(self._cache_name("sentences"), sentences, compute) if cache else compute(sentences)
+        name = self._cache_name("sentences and openings" if openings else "sentences")
+        by_sentence = cached(name, sentences, compute) if cache else compute(sentences)
         return np.stack(by_sentence)
 
     def chunks(self, sequences: Sequence[Sequence[str]]) -> tuple[list[list[int]], Int[np.ndarray, "words 3"]]:
@@ -194,9 +208,10 @@ class Encoder:
         ids, mask = padded(chunks, rows, min(length, len(self.bert.positions)))
         return self.table[ids], mask
 
-    def warm_up(self, sentences: bool) -> None:
-        """Compile every standard shape for the vectors of words, or of sentences. From then on no job gets others."""
-        function = _last_states if sentences else _word_states
+    def warm_up(self, sentences: bool, openings: bool = False) -> None:
+        """Compile every standard shape for words, or for sentences and any openings. Then no job gets others."""
+        for_sentences = _last_and_middle_states if openings else _last_states
+        function = for_sentences if sentences else _word_states
         longest = min(self.pooling.max_length if sentences else _CHUNK_PIECES, len(self.bert.positions))
         standard = [*_standard_shapes(longest, single=True), *_standard_shapes(longest, single=False)]
         shapes = {(sizes["rows"], sizes["length"]) for sizes in standard}
@@ -229,7 +244,7 @@ class Encoder:
         return [encoding.ids[:most] for encoding in encodings]
 
     def _cache_name(self, unit: str) -> str:
-        """Return the name under which the cache keeps this encoder's vectors of "words" or of "sentences".
+        """Return the name under which the cache keeps this encoder's vectors of a unit, such as "words".
 
         It has the device and the precision, since vectors differ in their last digits between devices, and from the
         third digit where products are rounded.
@@ -259,6 +274,15 @@ def count_layers(name: str) -> int:
     """Return the number of layers of the encoder in a folder or on the hub. Only its config is read."""
     with _refusing_damage(name):
         return read_architecture(Repository(name), layers=0).layers
+
+
+def _opening(states: Float[np.ndarray, "pieces width"], prefix_pieces: int) -> Float[np.ndarray, "width"]:
+    """Return a mean of a sentence's states in which its first few pieces have most of the weight.
+
+    The special token and any prefix before the sentence are left out.
+    """
+    own = states[min(1 + prefix_pieces, len(states) - 1) :]
+    return np.average(own, axis=0, weights=_OPENING_DECAY ** np.arange(len(own))).astype(np.float32)
 
 
 def _standard_shapes(longest: int, single: bool) -> list[Sizes]:

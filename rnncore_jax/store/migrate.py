@@ -37,7 +37,15 @@ _BEFORE_THEY_EXISTED: dict[str, Json] = {
         "sequence_encoder": None,
         "extra_shapes": None,
     },
-    "segbot": {"hazard_offset": 2.0, "cohesion": False, "content": False, "structure": False, "encoder_prefix": None},
+    "segbot": {
+        "hazard_offset": 2.0,
+        "cohesion": False,
+        "content": False,
+        "openings": False,
+        "repetition": False,
+        "structure": False,
+        "encoder_prefix": None,
+    },
     "amrnn": {"reader": "summary", "hop": None, "negation": False, "relevance": False, "proximity": False},
 }
 _RENAMED_WEIGHTS = {"matching.judge": "matching.aggregate", "matching.verdict": "matching.output"}  # After format 2.

@@ -14,6 +14,7 @@ from rnncore_jax.data.featurizer import Featurizer
 from rnncore_jax.data.own_vectors import given_vectors
 from rnncore_jax.data.table import Entries, Table
 from rnncore_jax.errors import InputError
+from rnncore_jax.pretrained.encoder import Encoder
 from rnncore_jax.runtime.shapes import split_like
 from segbot_jax.config import InputConfig
 from segbot_jax.data.documents import Document
@@ -23,8 +24,11 @@ from segbot_jax.data.topic_features import (
     content_features,
     marker_words,
     neighbour_features,
+    opening_features,
     paragraph_features,
+    repetition_features,
     sentence_vectors,
+    vectors_and_openings,
 )
 
 
@@ -96,7 +100,10 @@ def _encode_sentences(
     # The user gives a vector for each unit. Any other vector is computed once for each distinct sentence.
     vector_indices = text_indices if given is None else np.arange(len(text_indices))
     vectors = given
-    if vectors is None and featurizer.source is not None:
+    openings = None
+    if config.openings and isinstance(featurizer.source, Encoder):
+        vectors, openings = vectors_and_openings(featurizer.source, texts, cache)
+    elif vectors is None and featurizer.source is not None:
         vectors = sentence_vectors(featurizer.source, texts, rules, cache)
     if not config.neighbours:
         vectors = Bags(texts, rules)[np.arange(len(texts))] if vectors is None else vectors
@@ -107,10 +114,16 @@ def _encode_sentences(
 
     def sequence_features(units: Sequence[str], in_vectors: Entries, in_texts: Entries) -> np.ndarray:
         if config.cohesion:
-            features = cohesion_features(compared, in_vectors, bags, in_texts, config.neighbours, units)
+            parts = [cohesion_features(compared, in_vectors, bags, in_texts, config.neighbours, units)]
         else:
-            features = neighbour_features(compared, in_vectors, bags, in_texts, config.neighbours)
-        return np.hstack([features, content_features(compared[in_vectors])]) if config.content else features
+            parts = [neighbour_features(compared, in_vectors, bags, in_texts, config.neighbours)]
+        if config.repetition:
+            parts.append(repetition_features(bags, in_texts))
+        if openings is not None:
+            parts.append(opening_features(openings[in_texts]))
+        if config.content:
+            parts.append(content_features(compared[in_vectors]))
+        return np.hstack(parts)
 
     by_sequence = map(
         sequence_features, sequences, split_like(vector_indices, sequences), split_like(text_indices, sequences)

@@ -5,6 +5,8 @@ A sentence has a vector, from `sentence_vectors` or `Bags`. These settings each 
     neighbours  `neighbour_features`: the sentence's cosines with the sentences beside it.
     cohesion    `cohesion_features`: those cosines, and how well the text holds together across the sentence's end.
     content     `content_features` and `marker_words`: the vector itself, and the words that open and close a sentence.
+    repetition  `repetition_features`: how far off the previous and the next use of each of its words are.
+    openings    `opening_features`: how its first few words differ from those of the sentences around it.
     structure   `paragraph_features`: whether a paragraph ends with the sentence.
 
 The features are part of the saved format, since a trained model needs them exactly as they are.
@@ -12,16 +14,17 @@ The features are part of the saved format, since a trained model needs them exac
 
 import math
 import zlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
+from rnncore_jax.errors import InputError
 from rnncore_jax.pretrained.encoder import Encoder
 from rnncore_jax.pretrained.vectors import WordVectors
 from rnncore_jax.text.sentences import TextRules
 from rnncore_jax.text.tokens import normalize
-from segbot_jax.config import COHESION_SCALES
+from segbot_jax.config import COHESION_SCALES, REPETITION_DISTANCES
 from segbot_jax.data.documents import Document
 
 _Stretch = tuple[np.ndarray, np.ndarray]  # The first sentences of some stretches, and the sentences after their last.
@@ -32,6 +35,7 @@ _STEM_LETTERS = 6  # This many letters make a rough stem.
 
 _BLOCK = 2048  # The sentences whose vectors exist at once.
 _PART = 256  # The most sentences that are set against the same surroundings.
+_MARGIN = max(COHESION_SCALES)  # The sentences on each side of those that also count as their surroundings.
 _HALF_WEIGHT_WORDS = 20  # A sentence of this many words counts half as much as a very long one.
 _EXTRA_WORDS = 0.1  # Added to each sentence's words, so that one without any has some weight.
 _LEAST_DIVISOR = 1e-6  # A floor on norms, and on products of squared norms, for zero vectors.
@@ -40,8 +44,9 @@ _LEAST_DIVISOR = 1e-6  # A floor on norms, and on products of squared norms, for
 _COSINE_SCALE = 4
 _TURNOVER_SCALE = 2
 _LIKENESS_SCALE = 2
+_REPETITION_SCALE = 2
 _USUAL_LOG_LENGTH = 2.5  # About log(1 + words) of a usual sentence.
-_CONTENT_NORM = 3  # Of a sentence's own vector. Were it greater, a model would memorise the vectors sooner.
+_CONTENT_NORM = 3  # Of a sentence's vector or its opening's. Were it greater, a model would memorise them sooner.
 
 
 class Bags:
@@ -69,6 +74,15 @@ def sentence_vectors(
     if isinstance(source, Encoder):
         return source.sentence_vectors(list(map(normalize, sentences)), cache)
     return np.stack([source.lookup(_words(sentence, rules)).mean(0) for sentence in sentences])
+
+
+def vectors_and_openings(encoder: Encoder, sentences: Sequence[str], cache: bool) -> list[Float[np.ndarray, "n width"]]:
+    """Return an encoder's vectors of the sentences, and those of their openings. One pass computes both."""
+    if encoder.width != encoder.table.shape[1]:
+        widths = f"{encoder.width} numbers for a sentence and {encoder.table.shape[1]} for a word"
+        raise InputError(f"openings needs an encoder whose vectors have one width; this one gives {widths}")
+    both = encoder.sentence_vectors(list(map(normalize, sentences)), cache, openings=True)
+    return np.hsplit(both, [encoder.width])
 
 
 def _words(sentence: str, rules: TextRules) -> list[str]:
@@ -138,18 +152,26 @@ def cohesion_features(
     A sentence is set against the part of the text around it, not the whole, so a book's features are like an article's.
     """
     words = np.array([len(text.split()) for text in texts], np.float32)
-    margin = max(*COHESION_SCALES, reach)
 
-    def part_features(part: Int[np.ndarray, "part"]) -> np.ndarray:
-        around = slice(max(part[0] - margin, 0), part[-1] + 1 + margin)
+    def part_features(around: slice) -> np.ndarray:
         neighbours = neighbour_features(vectors, rows[around], bags, sentences[around], reach)
         stretches = _in_context(vectors[rows[around]].astype(np.float32), bags[sentences[around]] > 0, words[around])
-        return np.hstack([neighbours, stretches])[part - around.start]
+        return np.hstack([neighbours, stretches])
 
-    parts = np.array_split(np.arange(len(rows)), math.ceil(len(rows) / _PART))
-    features = np.concatenate(list(map(part_features, parts)))
+    features = _part_by_part(part_features, len(rows), margin=max(_MARGIN, reach))
     length = np.log1p(words) - _USUAL_LOG_LENGTH
     return np.column_stack([features, length]).astype(np.float32)
+
+
+def _part_by_part(
+    compute: Callable[[slice], np.ndarray], count: int, margin: int = _MARGIN
+) -> Float[np.ndarray, "n features"]:
+    """Cut `count` sentences into parts, and `compute` each part's features with a margin of sentences on each side."""
+    features = []
+    for part in np.array_split(np.arange(count), math.ceil(count / _PART)):
+        around = slice(max(part[0] - margin, 0), part[-1] + 1 + margin)
+        features.append(compute(around)[part - around.start])
+    return np.concatenate(features)
 
 
 def _in_context(
@@ -202,6 +224,54 @@ def word_turnover(has_word: Bool[np.ndarray, "n words"]) -> Float[np.ndarray, "n
     recurs = first < last
     counts = [np.bincount(places, minlength=len(has_word)) for places in (first[recurs], last[recurs], first[~recurs])]
     return np.stack(counts, axis=1) / np.maximum(has_word.sum(1, keepdims=True), 1)
+
+
+def repetition_features(bags: Bags, sentences: Int[np.ndarray, "n"]) -> Float[np.ndarray, "n features"]:
+    """Count each sentence's words by the distance to their previous use, and then by the distance to their next.
+
+    A sentence that opens a topic has few words from just before it, and many that come again soon. Rare words count
+    most. The document is `bags[sentences]`.
+    """
+
+    def part_features(around: slice) -> np.ndarray:
+        has_word = bags[sentences[around]] > 0
+        counts = np.hstack([previous_uses(has_word), previous_uses(has_word[::-1])[::-1]])
+        return np.log1p(_REPETITION_SCALE * counts)
+
+    return _part_by_part(part_features, len(sentences)).astype(np.float32)
+
+
+def previous_uses(has_word: Bool[np.ndarray, "n words"]) -> Float[np.ndarray, "n ranges"]:
+    """Add up the rarities of each sentence's words, from 0 to 1, by the distance to the word's previous use.
+
+    There is a column for each of `REPETITION_DISTANCES`, one for greater distances, and one for words that are new.
+
+    >>> previous_uses(np.array([[True], [False], [True]]))
+    array([[0. , 0. , 0. , 0. , 0. , 0. , 0.5],
+           [0. , 0. , 0. , 0. , 0. , 0. , 0. ],
+           [0. , 0.5, 0. , 0. , 0. , 0. , 0. ]])
+    """
+    count = len(has_word)
+    word, sentence = np.nonzero(has_word.T)  # Of each use, with one word's uses in a row.
+    rarity = np.log((count + 1) / has_word.sum(0)[word]) / np.log(count + 1)
+    is_new = np.diff(word, prepend=-1) != 0
+    by_distance = np.searchsorted(REPETITION_DISTANCES, np.diff(sentence, prepend=0))
+    sums = np.zeros((count, len(REPETITION_DISTANCES) + 2))
+    np.add.at(sums, (sentence, np.where(is_new, -1, by_distance)), rarity)
+    return sums
+
+
+def opening_features(openings: Float[np.ndarray, "n width"]) -> Float[np.ndarray, "n width"]:
+    """Subtract from the vector of each sentence's opening the mean of those around it, and scale it to one length.
+
+    What is left says whether a sentence opens as a new topic does, and little about which text it is from.
+    """
+
+    def part_features(around: slice) -> np.ndarray:
+        differences = openings[around] - openings[around].mean(0, np.float64)  # Equal vectors then give zeros exactly.
+        return content_features(differences)
+
+    return _part_by_part(part_features, len(openings))
 
 
 def content_features(vectors: Float[np.ndarray, "n width"]) -> Float[np.ndarray, "n width"]:

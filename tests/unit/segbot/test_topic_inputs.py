@@ -1,4 +1,4 @@
-"""What a model with `cohesion` or `content` reads of each sentence."""
+"""What a model with `cohesion`, `repetition`, `openings` or `content` reads of each sentence."""
 
 import numpy as np
 import pytest
@@ -39,14 +39,42 @@ def test_a_short_document_has_the_neighbours_cosines_as_without_cohesion():
 
 def test_text_far_away_changes_nothing():
     shared = sentences(320, seed=0)
-    first, second = (inputs(shared + sentences(192, seed), cohesion=True) for seed in (1, 2))
+    first, second = (inputs(shared + sentences(192, seed), cohesion=True, repetition=True) for seed in (1, 2))
     np.testing.assert_array_equal(first[:256], second[:256])
     assert not np.array_equal(first[256:300], second[256:300])
 
 
 @pytest.mark.parametrize("units", [[""], ["", ""], ["Same."] * 300, ["?", "a " * 5000, "\x00"]])
 def test_degenerate_documents_give_numbers_of_the_usual_size(units):
-    assert np.abs(inputs(units, cohesion=True, content=True)).max() <= 8
+    assert np.abs(inputs(units, cohesion=True, repetition=True, content=True)).max() <= 8
+
+
+def test_repetition_counts_words_by_the_distance_to_their_other_uses():
+    units = ["bees"] * 2 + ["so"] * 2 + ["bees"] + ["so"] * 18 + ["bees hive"]  # No bag holds "so".
+    bees, hive = np.log(25 / 4) / np.log(25), 1
+    expected = np.zeros((24, 2, 7))
+    expected[[0, 1, 4, 23], 0, [6, 0, 2, 5]] = bees
+    expected[[0, 1, 4, 23], 1, [0, 2, 5, 6]] = bees
+    expected[23, :, 6] += hive
+    found = inputs(units, cohesion=True, repetition=True)[:, -14:]
+    np.testing.assert_allclose(found, np.log1p(2 * expected).reshape(24, 14), atol=1e-6)
+
+
+def test_openings_are_the_same_whatever_all_sentences_share():
+    openings = np.random.default_rng(0).normal(size=(600, 5)).astype("f")
+    found = topic_features.opening_features(openings)
+    np.testing.assert_allclose(topic_features.opening_features(openings + 2), found, atol=1e-4)
+    np.testing.assert_allclose(np.linalg.norm(found, axis=1), 3, rtol=1e-5)
+    assert not topic_features.opening_features(np.tile(openings[0], (7, 1))).any()
+
+
+@pytest.mark.parametrize(
+    ("settings", "cause"),
+    [({"repetition": True}, "add to cohesion"), ({"cohesion": True, "openings": True}, "needs an encoder")],
+)
+def test_openings_and_repetition_are_refused_without_what_they_need(settings, cause):
+    with pytest.raises(segbot.InputError, match=cause):
+        inputs(["One.", "Two."], **settings)
 
 
 def test_marker_words():

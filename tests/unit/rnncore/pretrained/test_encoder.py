@@ -26,6 +26,8 @@ torch = pytest.importorskip("torch")
 transformers = pytest.importorskip("transformers")
 tokenizers = pytest.importorskip("tokenizers")
 
+WITH_OPENINGS = {"cohesion": True, "openings": True}
+
 
 def layers_of(model, ids):
     with torch.no_grad():
@@ -44,11 +46,11 @@ def test_equal_to_transformers(tmp_path, family):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("level", ["edu", "topic"])
-def test_a_warm_model_compiles_nothing_for_its_encoder(level, tmp_path):
+@pytest.mark.parametrize(("level", "inputs"), [("edu", {}), ("topic", {}), ("topic", WITH_OPENINGS)])
+def test_a_warm_model_compiles_nothing_for_its_encoder(level, inputs, tmp_path):
     build(tmp_path, positions=70, layers=1)
     train = [segbot.Document("a", ["the", "pump"], [0], level=level)]
-    model = segbot.new(train, **SMALL | {"encoder": str(tmp_path), "window": 8}).warm_up()
+    model = segbot.new(train, **SMALL | inputs | {"encoder": str(tmp_path), "window": 8}).warm_up()
     sentences = ["the pump stopped " * count + "." for count in (1, 12, 40)]
     with compilations() as compiled:
         model.segment_many([*sentences, " ".join(sentences), *(f"the {n} pump" for n in range(1100))])
@@ -146,6 +148,39 @@ def test_a_sentence_transformers_pooling_length_and_prefix(tmp_path, pooling, po
     as_sentence_transformer(tmp_path, pooling)
     expected = pool(layers_of(model, [0, 9, 5, 6, 7, 2])[-1])
     assert_close(Encoder.load(str(tmp_path)).sentence_vectors(["Pump stopped because"])[0], expected, 1e-4)
+
+
+@pytest.mark.parametrize(("layers", "middle"), [(1, 1), (3, 2), (4, 2)])
+def test_an_opening_is_a_fading_mean_of_the_middle_layer_after_the_prefix(tmp_path, layers, middle):
+    model = build(tmp_path, layers=layers)
+    encoder = Encoder.load(str(tmp_path), prefix="when ")
+    states = layers_of(model, [0, 9, 5, 6, 7, 2])
+    weights = np.array([64, 48, 36, 27], "f") / 175
+    encoder.sentence_vectors(["pump stopped"], cache=True)  # That entry has no opening, and must not be used.
+    found = encoder.sentence_vectors(["pump stopped", ""], cache=True, openings=True)
+    assert_close(found[0], np.r_[states[-1].mean(0), weights @ states[middle, 2:]], 1e-4)
+    assert np.isfinite(found[1]).all()
+
+
+def test_openings_learns_from_the_first_word_and_is_saved(tmp_path):
+    def document(seed):
+        opens = np.random.default_rng(seed).permutation(np.arange(12) < 6)  # Cosines cannot tell which half is which.
+        units = [f"{'when' if one else 'the'} pump stopped" for one in opens]
+        return segbot.Document("", units, sorted({0, *np.flatnonzero(opens)}), level="topic")
+
+    build(tmp_path / "encoder")
+    documents = [document(seed) for seed in range(72)]
+    quickly = {"hidden": 8, "batch_size": 8, "epochs": 20, "learning_rate": 1e-2, "average": 0, "quiet": True}
+    quickly |= {"neighbours": 1, "dropout": 0}
+    segbot.fit(documents[:64], out=tmp_path / "run", encoder=tmp_path / "encoder", **WITH_OPENINGS, **quickly)
+    assert segbot.load(tmp_path / "run").evaluate(documents[64:])["f1"] == 1
+
+
+def test_openings_refuses_an_encoder_with_two_widths(tmp_path):
+    build(tmp_path)
+    as_sentence_transformer(tmp_path, {"pooling_mode": ["cls", "mean"]})
+    with pytest.raises(segbot.InputError, match="32 numbers for a sentence and 16 for a word"):
+        segbot.fit([segbot.Document("", ["the", "pump"], [0, 1], level="topic")], encoder=tmp_path, **WITH_OPENINGS)
 
 
 def test_a_topic_model_keeps_its_dense_layer_norm_and_own_prefix(tmp_path):
