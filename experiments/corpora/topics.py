@@ -1,4 +1,4 @@
-"""Reads real documents with their topic boundaries: Wikipedia articles, and meetings."""
+"""Reads real documents with their topic boundaries: Wikipedia articles, textbooks and meetings."""
 
 import json
 import random
@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from experiments.corpora import wikipedia
+from experiments.corpora import openstax, wikipedia
 from experiments.corpora.sources import corpus
 from rnncore_jax.text.files import read_lines
 from rnncore_jax.text.sentences import split_sentences
@@ -23,14 +23,30 @@ def wikispeedia(data_dir: Path | None) -> list[list[Document]]:
 
     Every heading is a boundary, and the preface is left out.
     """
-    articles = [_article(path.stem, wikipedia.sections(path)[1:]) for path in wikipedia.article_files(data_dir)]
-    distinct = list({article.units: article for article in articles if article}.values())
+    articles = [_sectioned(path.stem, wikipedia.sections(path)[1:]) for path in wikipedia.article_files(data_dir)]
+    distinct = list({article.units: article for article in articles if article and len(article.starts) > 1}.values())
     random.Random(0).shuffle(distinct)
     return [distinct[2 * _HELD_OUT :], distinct[:_HELD_OUT], distinct[_HELD_OUT : 2 * _HELD_OUT]]
 
 
-def _article(name: str, sections: Sequence[Sequence[str]]) -> Document | None:
-    """Make a document of the sections' paragraphs, or return None unless at least two sections have prose."""
+def textbook(book: str, data_dir: Path | None, main_only: bool = False) -> list[Document]:
+    """Return the pages of an OpenStax book, with their paragraphs and without their headings.
+
+    Every heading is a boundary or, with `main_only`, every heading of the highest level. Some pages have none.
+    """
+    documents = []
+    for page in openstax.pages(book, data_dir):
+        sections: list[list[str]] = []
+        for section in page.sections:
+            if section.level <= 1 or not main_only:
+                sections.append([])
+            sections[-1] += section.paragraphs
+        documents.append(_sectioned(page.id, sections))
+    return [document for document in documents if document]
+
+
+def _sectioned(name: str, sections: Sequence[Sequence[str]]) -> Document | None:
+    """Make a document of the sections' paragraphs, or return None if no section has prose."""
     sentences: list[str] = []
     starts: list[int] = []
     paragraphs: list[int] = []
@@ -39,7 +55,7 @@ def _article(name: str, sections: Sequence[Sequence[str]]) -> Document | None:
         for paragraph in section:
             paragraphs.append(len(sentences))
             sentences += split_sentences(paragraph)
-    return Document(name, sentences, starts, level="topic", paragraphs=paragraphs) if len(starts) > 1 else None
+    return Document(name, sentences, starts, level="topic", paragraphs=paragraphs) if starts else None
 
 
 def wiki50(data_dir: Path | None) -> list[Document]:

@@ -1,4 +1,4 @@
-"""Turns labelled articles and meetings into the other forms in which text comes, for a model that reads them all."""
+"""Turns labelled documents into the other forms in which text comes, for a model that reads them all."""
 
 import dataclasses
 import random
@@ -8,6 +8,7 @@ from itertools import accumulate, pairwise
 
 import numpy as np
 
+from rnncore_jax.text.sentences import split_sentences
 from segbot_jax import Document
 
 _WORD = re.compile(r"\w+(?:'\w+)?")
@@ -15,6 +16,7 @@ _LAYOUT_PERCENTS = (60, 25, 7, 8)  # Of documents with no breaks, their own, a f
 _FEW_BREAKS = 0.25  # The fraction of its own breaks that a document with a few keeps.
 # Each of these gives the least and the most.
 _KEPT_FRACTION = (0.5, 1)
+_KEPT_SENTENCES = (1, 4)  # Of a paragraph that is abridged.
 _CAPTION_WORDS = (8, 20)
 _PASSAGE_UNITS = (3, 15)
 _FEWEST_PASSAGES = 3
@@ -47,6 +49,20 @@ def thinned(document: Document, rng: random.Random) -> Document:
     return Document(document.id, units, starts, level="topic")
 
 
+def abridged(document: Document, rng: random.Random) -> Document:
+    """Keep the first few sentences of most paragraphs, which makes a terse text that jumps about within its topics."""
+    kept_fraction = rng.uniform(*_KEPT_FRACTION)
+    kept: list[int] = []
+    paragraphs = []
+    for start, stop in pairwise([*(document.paragraphs or document.starts), len(document.units)]):
+        if start in document.starts or rng.random() < kept_fraction:
+            paragraphs.append(len(kept))
+            kept += range(start, stop)[: rng.randint(*_KEPT_SENTENCES)]
+    units = [document.units[at] for at in kept]
+    starts = [kept.index(start) for start in document.starts]
+    return Document(document.id, units, starts, level="topic", paragraphs=paragraphs)
+
+
 def as_captions(document: Document, rng: random.Random) -> Document:
     """Rewrite a document as lines of one length, without stops or capitals.
 
@@ -59,6 +75,27 @@ def as_captions(document: Document, rng: random.Random) -> Document:
     words_before = np.cumsum([0, *map(len, sentences)])
     starts = {min(round(words_before[start] / length), len(lines) - 1) for start in document.starts}
     return Document(document.id, lines, sorted(starts), level="topic")
+
+
+def as_sentences(meeting: Document) -> Document:
+    """Split a meeting's turns into sentences, as in a transcript that does not say who speaks."""
+    turns = [split_sentences(turn) for turn in meeting.units]
+    sentences = [sentence for turn in turns for sentence in turn]
+    before = list(accumulate(map(len, turns), initial=0))
+    starts = {min(before[start], len(sentences) - 1) for start in meeting.starts}
+    return Document(meeting.id, sentences, sorted(starts), level="topic")
+
+
+def joined(pages: Sequence[Document]) -> Document:
+    """Join pages of a book into one document, in which each page starts a segment."""
+    units: list[str] = []
+    starts: list[int] = []
+    paragraphs: list[int] = []
+    for page in pages:
+        starts += [len(units) + start for start in page.starts]
+        paragraphs += [len(units) + start for start in page.paragraphs or ()]
+        units += page.units
+    return Document(pages[0].id, units, starts, level="topic", paragraphs=paragraphs)
 
 
 def glued(documents: Sequence[Document], rng: random.Random) -> Document:

@@ -8,19 +8,31 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import segbot_jax as segbot
-from experiments.corpora import choi
+from experiments.corpora import choi, openstax
 from experiments.corpora import topics as topic_corpora
 from experiments.corpora.sources import corpus
 from experiments.harness import Cells, Place, run
-from experiments.ready_models.topic_augmentation import as_captions, plain
+from experiments.ready_models.topic_augmentation import as_captions, as_sentences, joined, plain
 from experiments.tables.topic_baselines import HEADER, Scored, beside_baselines, cells, every_kth_paragraph
 from rnncore_jax import plots
 
-_CAPTIONED = 100  # Articles of each part.
+_HELD_OUT_BOOKS = (openstax.DEV_BOOK, openstax.TEST_BOOK)
+_CAPTIONED = 100  # The most documents of each part.
 
 
 def _scored(dev: Sequence[segbot.Document], test: Sequence[segbot.Document]) -> Scored:
     return beside_baselines(segbot.load("topics"), dev, test)
+
+
+def _captioned(*parts: Sequence[segbot.Document]) -> list[list[segbot.Document]]:
+    rng = random.Random(0)
+    return [[as_captions(document, rng) for document in part[:_CAPTIONED]] for part in parts]
+
+
+def _books(place: Place, main_only: bool = False) -> list[list[segbot.Document]]:
+    """Return the pages of the development book and of the test book. As in Wiki-50, each has a boundary."""
+    books = (topic_corpora.textbook(book, place.data_dir, main_only) for book in _HELD_OUT_BOOKS)
+    return [[plain(page) for page in pages if len(page.starts) > 1] for pages in books]
 
 
 def draw(article: segbot.Document, path: Path) -> None:
@@ -57,16 +69,47 @@ def wikispeedia_paragraphs(place: Place) -> Scored:
 
 def wikispeedia_captions(place: Place) -> Scored:
     """Score held-out articles that were rewritten as captions."""
-    rng = random.Random(0)
-    _, *parts = topic_corpora.wikispeedia(place.data_dir)
-    dev, test = ([as_captions(article, rng) for article in part[:_CAPTIONED]] for part in parts)
-    return _scored(dev, test)
+    _, dev, test = topic_corpora.wikispeedia(place.data_dir)
+    return _scored(*_captioned(dev, test))
+
+
+def book(place: Place) -> Scored:
+    """Score the test book's pages without their paragraph breaks, with every heading as a boundary."""
+    return _scored(*_books(place))
+
+
+def book_main(place: Place) -> Scored:
+    """Score the test book's pages without their paragraph breaks, with only the main headings as boundaries."""
+    return _scored(*_books(place, main_only=True))
+
+
+def book_whole(place: Place) -> Scored:
+    """Score all of the test book's pages as one document, without paragraph breaks."""
+    dev, _ = _books(place)
+    return _scored(dev, [plain(joined(topic_corpora.textbook(openstax.TEST_BOOK, place.data_dir)))])
+
+
+def book_captions(place: Place) -> Scored:
+    """Score pages of the test book that were rewritten as captions."""
+    return _scored(*_captioned(*_books(place)))
 
 
 def qmsum(place: Place) -> Scored:
     """Score QMSum's test meetings."""
     _, dev, test = topic_corpora.qmsum(place.data_dir)
     return _scored(dev, test)
+
+
+def qmsum_sentences(place: Place) -> Scored:
+    """Score QMSum's test meetings as sentences, with no sign of where a turn ends."""
+    _, dev, test = topic_corpora.qmsum(place.data_dir)
+    return _scored(list(map(as_sentences, dev)), list(map(as_sentences, test)))
+
+
+def qmsum_captions(place: Place) -> Scored:
+    """Score QMSum's test meetings, rewritten as captions."""
+    _, dev, test = topic_corpora.qmsum(place.data_dir)
+    return _scored(*_captioned(dev, test))
 
 
 def choi_passages(place: Place) -> Scored:
@@ -80,7 +123,13 @@ ROWS: dict[str, Callable[[Place], Scored]] = {
     "wikispeedia": wikispeedia,
     "wikispeedia-paragraphs": wikispeedia_paragraphs,
     "wikispeedia-captions": wikispeedia_captions,
+    "book": book,
+    "book-main": book_main,
+    "book-whole": book_whole,
+    "book-captions": book_captions,
     "qmsum": qmsum,
+    "qmsum-sentences": qmsum_sentences,
+    "qmsum-captions": qmsum_captions,
     "choi": choi_passages,
 }
 

@@ -196,6 +196,35 @@ def test_varied_documents_keep_their_boundaries():
         assert abs(len(words_before) - 60) <= len(captions.units[0].split()) / 2
 
 
+def test_a_terse_copy_keeps_every_topics_first_sentence():
+    units = [str(number) for number in range(60)]
+    article = segbot.Document("", units, [0, 20, 50], level="topic", paragraphs=range(0, 60, 10))
+    for seed in range(20):
+        terse = topic_augmentation.abridged(article, random.Random(seed))
+        assert [terse.units[start] for start in terse.starts] == ["0", "20", "50"]
+        assert [unit for unit in terse.units if unit.endswith("0")] == [terse.units[at] for at in terse.paragraphs]
+        assert all(int(unit) % 10 < 4 for unit in terse.units)
+
+
+def test_turns_become_sentences_and_pages_a_chapter():
+    meeting = segbot.Document("", ["Hello. We begin.", "", "Now the budget. It is small."], [0, 1], level="topic")
+    sentences = topic_augmentation.as_sentences(meeting)
+    assert sentences.units[sentences.starts[1] :] == ("Now the budget.", "It is small.")
+    page = segbot.Document("", ["a", "b", "c"], [0, 2], level="topic", paragraphs=[0, 1, 2])
+    chapter = topic_augmentation.joined([page, page])
+    assert (chapter.starts, chapter.paragraphs) == ((0, 2, 3, 5), (0, 1, 2, 3, 4, 5))
+
+
+def test_a_textbook_is_cut_at_every_heading_or_at_the_main_ones(tmp_path):
+    prose = "This has enough words.\n\n"
+    page = f"{prose}### Main\n\n#### Minor\n\n{prose}{prose}#### Minor\n\n{prose}### Summary\n\n{prose}"
+    (tmp_path / "openstax/biology/contents").mkdir(parents=True)
+    (tmp_path / "openstax/biology/contents/m1.md").write_text(page)
+    (every,), (main,) = (topic_corpora.textbook("biology", tmp_path, main_only) for main_only in (False, True))
+    assert (every.starts, main.starts, every.paragraphs) == ((0, 1, 3), (0, 1), (0, 1, 2, 3))
+    assert every.units == main.units == ("This has enough words.",) * 4
+
+
 def test_the_layout_overrules_how_main_a_heading_looks():
     looks = {"first": 0.0, "doubtful": 0.4, "parent": 0.0, "child": 1.0, "sibling": 0.4, "last": 0.9}
     sections = [wikipedia.Section(name, ["Prose."] * (name != "parent"), name == "parent") for name in looks]
