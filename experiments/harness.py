@@ -57,6 +57,8 @@ class Options(TypedDict, total=False):
     openings: bool
     repetition: bool
     structure: bool
+    regularity: float
+    hazard_offset: float
     window: int
     normalize_inputs: bool
     split_sentences: bool

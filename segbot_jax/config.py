@@ -133,15 +133,18 @@ class ModelConfig(InputConfig, ModelSettings):
     decoder: Literal["narrow", "wide"] = setting("narrow", "model", "H from zero, or 2H from the encoder")
     pointer: PointerName | Pointer = setting("hazard", "model", "how ends are scored")
     hazard_offset: float = setting(2.0, "model", "minus the log odds of an end, untrained", -30, 30)
+    regularity: float = setting(0.0, "model", "with structure: how far boundaries keep apart", 0, 1)
     normalize_inputs: bool = setting(False, "model", "standardise the encoder's input")
     window: int = setting(128, "model", "units read at once", 8, 2**16 + 1)
     loss: Literal["mean", "sum"] = setting("mean", "training", "over a batch's segments")
 
     def __post_init__(self) -> None:
-        """Refuse a `hazard_offset` for a pointer that would ignore it."""
+        """Refuse a `hazard_offset` or a `regularity` that would be ignored."""
         super().__post_init__()
         if self.hazard_offset != ModelConfig.hazard_offset and not self.has_hazard:
             raise InputError("hazard_offset is for the hazard pointer, or one of your own with hazard=True")
+        if self.regularity and not self.structure:
+            raise InputError("regularity is for a model with structure")
 
     @property
     def has_hazard(self) -> bool:

@@ -28,6 +28,11 @@ def plain(document: Document) -> Document:
     return dataclasses.replace(document, paragraphs=None)
 
 
+def by_paragraph(document: Document) -> Document:
+    """Return the document with its paragraphs as its segments, and without the breaks that would give them away."""
+    return dataclasses.replace(document, starts=document.paragraphs or (0,), paragraphs=None)
+
+
 def laid_out(document: Document, rng: random.Random) -> Document:
     """Give a document paragraph breaks of a random kind.
 

@@ -39,6 +39,7 @@ _BEFORE_THEY_EXISTED: dict[str, Json] = {
     },
     "segbot": {
         "hazard_offset": 2.0,
+        "regularity": 0.0,
         "cohesion": False,
         "content": False,
         "openings": False,

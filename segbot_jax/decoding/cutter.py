@@ -85,6 +85,6 @@ class Cutter(NamedTuple):
         if threshold is not None:
             return [ends._replace(chosen=ends.probability >= threshold) for ends in marginals]
         if not self.is_greedy():
-            return list(map(least_error, marginals))
+            return [least_error(ends, self.members.config.regularity) for ends in marginals]
         greedy = find_greedy(self.members, corpus, warm=self.is_warm)
         return [ends._replace(chosen=picked.chosen) for ends, picked in zip(marginals, greedy)]

@@ -18,7 +18,7 @@ _NEARLY_CERTAIN = 1 - 1e-9  # A cap on probabilities, which keeps log(1 - p) fin
 _NO_CUT = -1  # Stands for the cut before the first.
 
 
-def least_error(ends: Ends) -> Ends:
+def least_error(ends: Ends, regularity: float = 0.0) -> Ends:
     """Choose an end wherever a boundary is likelier than not, and within stretches that probably have a boundary."""
     inner = ends.probability[:-1]
     size = window_size(len(ends.probability), segments=1 + inner.sum())
@@ -27,16 +27,25 @@ def least_error(ends: Ends) -> Ends:
         more_than_a_cut_can_lose = size + 1
         errors_saved = 2 * inner - 1  # By a cut, at its own place.
         bonuses = np.where(chosen, more_than_a_cut_can_lose, errors_saved)
-        chosen[best_cover(_gains(inner, size), size, bonuses)] = True
+        chosen[best_cover(_gains(inner, size, regularity), size, bonuses)] = True
     return ends._replace(chosen=np.append(chosen, True))
 
 
-def _gains(probability: Float[np.ndarray, "places"], size: int) -> Float[np.ndarray, "windows"]:
-    """Return the errors that a cut is expected to save in each window of `size` places, taken as independent."""
-    log_none_here = np.log1p(-np.minimum(probability, _NEARLY_CERTAIN))
-    log_none_so_far = np.append(0, np.cumsum(log_none_here))
-    has_none = np.exp(log_none_so_far[size:] - log_none_so_far[:-size])
-    return 1 - 2 * has_none
+def _gains(probability: Float[np.ndarray, "places"], size: int, regularity: float) -> Float[np.ndarray, "windows"]:
+    """Return the errors that a cut is expected to save in each window of `size` places.
+
+    If places are independent, a window has a boundary with probability 1 - Π (1 - p). If boundaries keep apart, so
+    that no window has two, it is Σ p, up to 1. `regularity` is the weight of the second case.
+    """
+
+    def by_window(values: np.ndarray) -> np.ndarray:
+        so_far = np.append(0, np.cumsum(values))
+        return so_far[size:] - so_far[:-size]
+
+    if_independent = 1 - np.exp(by_window(np.log1p(-np.minimum(probability, _NEARLY_CERTAIN))))
+    if_apart = np.minimum(by_window(probability), 1)
+    has_boundary = if_independent + regularity * (if_apart - if_independent)
+    return 2 * has_boundary - 1
 
 
 def best_cover(gains: Float[np.ndarray, "windows"], size: int, bonuses: Float[np.ndarray, "places"]) -> list[int]:

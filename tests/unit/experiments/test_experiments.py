@@ -213,6 +213,8 @@ def test_turns_become_sentences_and_pages_a_chapter():
     page = segbot.Document("", ["a", "b", "c"], [0, 2], level="topic", paragraphs=[0, 1, 2])
     chapter = topic_augmentation.joined([page, page])
     assert (chapter.starts, chapter.paragraphs) == ((0, 2, 3, 5), (0, 1, 2, 3, 4, 5))
+    unbroken = topic_augmentation.by_paragraph(page)
+    assert (unbroken.starts, unbroken.paragraphs) == ((0, 1, 2), None)
 
 
 def test_a_textbook_is_cut_at_every_heading_or_at_the_main_ones(tmp_path):
