@@ -1,6 +1,6 @@
 """Scores the ready model of topics on every test set.
 
-It takes about 20 minutes on two CPU cores, most of it for the encoder.
+It takes about 25 minutes on two CPU cores, most of it for the encoder.
 """
 
 import random
@@ -141,7 +141,8 @@ def cells_with_members(row: str, result: Scored) -> Cells:
 
 
 def main(argv: Sequence[str] | None = None) -> None:
-    run("tables.ready_topics", __doc__, ROWS, [*HEADER, "member 0", "member 1"], cells_with_members, argv)
+    header = [*HEADER, "member 0", "member 1", "member 2"]
+    run("tables.ready_topics", __doc__, ROWS, header, cells_with_members, argv)
 
 
 if __name__ == "__main__":

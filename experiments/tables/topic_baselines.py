@@ -94,5 +94,6 @@ def cells(row: str, result: Scored) -> Cells:
     baselines = dict(result["baselines"])
     usual = [f"{baselines.pop(name):.3f}" for name in ("no cuts", "even cuts", "best split")]
     others = ", ".join(f"{error:.3f} ({name})" for name, error in baselines.items())
-    interval = " to ".join(f"{bound:.3f}" for bound in test["interval"])
+    low, high = test["interval"]
+    interval = f"{low:.3f} to {high:.3f}" if low < high else "-"  # Resampling one document gives no interval.
     return [[row, f"{test['pk']:.3f}", interval, f"{test['window_diff']:.3f}", *usual, others]]

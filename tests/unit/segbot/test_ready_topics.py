@@ -104,4 +104,4 @@ def test_it_can_be_trained_further_and_saved_with_its_encoder(model, tmp_path, r
 
 @pytest.mark.slow
 def test_it_keeps_its_score_on_wiki50(model, data):
-    assert model.evaluate(topic_corpora.wiki50(data))["pk"] == pytest.approx(0.258, abs=0.005)
+    assert model.evaluate(topic_corpora.wiki50(data))["pk"] == pytest.approx(0.253, abs=0.005)
