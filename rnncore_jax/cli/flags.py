@@ -14,7 +14,7 @@ Arguments = argparse.Namespace
 
 BAD_INPUT = 2  # The exit status for a wrong flag or file, as in argparse.
 _HELP_WIDTH = 104  # Columns of --help, whatever the terminal has.
-_HELP_COLUMN = 34  # The furthest column at which a flag's description starts.
+_HELP_COLUMN = 37  # The furthest column at which a flag's description starts.
 _HEADINGS = ("model", "input", "training", "speed", "output")  # Those whose settings get flags, in --help's order.
 _TEXT_METAVARS = {"vectors": "FILE", "encoder": "NAME"}  # What --help calls a text setting's value, if not TEXT.
 
