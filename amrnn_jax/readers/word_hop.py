@@ -109,6 +109,7 @@ def best_in_passages(cosines: Cosines, mask: StoryMask) -> Float[Array, "stories
     """
     readable = jnp.where(mask[:, None], cosines, NO_MATCH)
     best_in_blocks = _largest(by_block(readable, NO_MATCH))
+    # On an accelerator, the backward pass compares the blocks again, which writes less than keeping the comparisons.
     return jax.lax.platform_dependent(best_in_blocks, cpu=unfused(_best_nearby), default=jax.checkpoint(_best_nearby))
 
 

@@ -1,4 +1,4 @@
-"""Rebuilds the ready model of topics. It takes about 80 minutes on two CPU cores, an hour of it for the encoder.
+"""Rebuilds the ready model of topics. On two CPU cores it trains for 20 minutes, after about an hour of encoding.
 
 To ship the result, copy model.json and weights.safetensors from OUT/topics/model into segbot_jax/bundled_topics.
 """

@@ -49,7 +49,7 @@ _GIGABYTE = 2**30
 _log = logging.getLogger(__name__)
 _word_states = compiled(transformer.word_vectors)  # Gives the mean of the upper layers' states, for words.
 _last_states = compiled(transformer.encode)  # Gives the last layer's states, for sentences.
-_last_and_middle_states = compiled(transformer.last_and_middle)  # For sentences with their openings.
+_last_and_middle_states = compiled(transformer.last_and_middle)  # Also gives the middle layer's, for openings.
 
 
 @dataclass(frozen=True, eq=False)
@@ -209,7 +209,10 @@ class Encoder:
         return self.table[ids], mask
 
     def warm_up(self, sentences: bool, openings: bool = False) -> None:
-        """Compile every standard shape for words, or for sentences and any openings. Then no job gets others."""
+        """Compile the encoder for every standard batch shape. From then on, every job keeps to those shapes.
+
+        The arguments say which vectors will be asked for: those of words, of sentences, or of sentences with openings.
+        """
         for_sentences = _last_and_middle_states if openings else _last_states
         function = for_sentences if sentences else _word_states
         longest = min(self.pooling.max_length if sentences else _CHUNK_PIECES, len(self.bert.positions))

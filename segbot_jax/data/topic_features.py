@@ -35,7 +35,7 @@ _STEM_LETTERS = 6  # This many letters make a rough stem.
 
 _BLOCK = 2048  # The sentences whose vectors exist at once.
 _PART = 256  # The most sentences that are set against the same surroundings.
-_MARGIN = max(COHESION_SCALES)  # The sentences on each side of those that also count as their surroundings.
+_MARGIN = max(COHESION_SCALES)  # A part's surroundings reach this many sentences past each of its ends.
 _HALF_WEIGHT_WORDS = 20  # A sentence of this many words counts half as much as a very long one.
 _EXTRA_WORDS = 0.1  # Added to each sentence's words, so that one without any has some weight.
 _LEAST_DIVISOR = 1e-6  # A floor on norms, and on products of squared norms, for zero vectors.
