@@ -1,4 +1,4 @@
-"""Reads six OpenStax textbooks: each page's prose under its authors' headings, and its review questions."""
+"""Reads six OpenStax textbooks: each page's prose under its authors' headings, its key terms and its questions."""
 
 import html
 import re
@@ -21,6 +21,7 @@ _PARSER = MarkdownIt().use(front_matter_plugin)
 _DIV = re.compile(r"<div\b|</div>")
 _TITLE = re.compile(r'^title: "(.*)"$', re.MULTILINE)
 _ATTRIBUTES = re.compile(r"\{:[^}]*\}")  # kramdown's, as in {: data-type="term"}.
+_KEY_TERM = re.compile(r'\*\*([^*]+)\*\*\{: data-type="term"\}')  # Terms that are only indexed have a class too.
 _REFERENCE = re.compile(r" ?\((?:see )?\[link\](?:[a-z, ]|\[link\])*\)")  # To a figure, which is not there.
 _END_MATTER = re.compile(  # The headings that follow a page's prose.
     r"(section )?summary|key concepts and summary|chapter review|glossary|footnotes|references|art connections"
@@ -56,6 +57,7 @@ class Page(NamedTuple):
     id: str
     sections: list[Section]
     exercises: list[Exercise]
+    key_terms: dict[str, str]  # Each term that the authors set in bold, with its paragraph.
 
     @property
     def paragraphs(self) -> list[str]:
@@ -79,6 +81,7 @@ def _page(id: str, source: str) -> Page:
     """Read one page from its Markdown. Its prose ends at the first heading of the end matter."""
     title = _TITLE.search(source)
     sections = [Section(0, html.unescape(title[1]) if title else "", [])]
+    key_terms = {}
     tokens = _PARSER.parse("".join(_outside_boxes(source)))
     for opening, inline in pairwise(tokens):
         text = _plain(inline) if inline.type == "inline" else ""
@@ -88,7 +91,8 @@ def _page(id: str, source: str) -> Page:
             sections.append(Section(max(int(opening.tag[1]) - 2, 1), text, []))
         elif opening.type == "paragraph_open" and len(text.split()) >= _LEAST_WORDS:
             sections[-1].paragraphs.append(text)
-    return Page(id, sections, list(_exercises(source)))
+            key_terms |= dict.fromkeys(_KEY_TERM.findall(inline.content), text)
+    return Page(id, sections, list(_exercises(source)), key_terms)
 
 
 def _outside_boxes(source: str) -> Iterator[str]:

@@ -1,4 +1,4 @@
-"""Reads long texts, and questions whose answers are marked in them by character. All the marks are model-labelled."""
+"""Reads long texts, and questions whose answers are marked in them by character. A model or a rule made every mark."""
 
 import csv
 import json
@@ -53,7 +53,7 @@ def benchmark(data_dir: Path | None) -> Collection:
 
 
 def textbook(book: str, data_dir: Path | None) -> Collection:
-    """Pair a book's review questions with the sentences that answer them. This is a development set.
+    """Pair a book's review questions and key terms with the sentences that answer them. This is a development set.
 
     The pages take turns among three layouts: Markdown, one paragraph on each line, and no layout at all.
     """
@@ -62,7 +62,7 @@ def textbook(book: str, data_dir: Path | None) -> Collection:
         layouts = (_as_markdown(page), "\n".join(page.paragraphs), " ".join(page.paragraphs))
         text = layouts[number % len(layouts)]
         collection.texts[page.id] = text
-        for question, sentence in _answered(page):
+        for question, sentence in (*_answered(page), *_defined(page)):
             start = text.index(sentence)
             collection.queries.append(Query(question, page.id, [Span(start, start + len(sentence))]))
     return collection
@@ -97,6 +97,13 @@ def _answered(page: openstax.Page) -> Iterator[tuple[str, str]]:
         (of_choice, of_question), sentence = max(zip(shares, sentences), key=lambda pair: sum(pair[0]))
         if of_choice >= _LEAST_OF_CHOICE and of_question >= _LEAST_OF_QUESTION:
             yield question, sentence
+
+
+def _defined(page: openstax.Page) -> Iterator[tuple[str, str]]:
+    """Yield a question about each key term, with the first sentence of the term's paragraph that has the term."""
+    for term, paragraph in page.key_terms.items():
+        if sentences := [sentence for sentence in split_sentences(paragraph) if term in sentence]:
+            yield f"What is meant by {term}?", sentences[0]
 
 
 def _stems(text: str) -> set[str]:

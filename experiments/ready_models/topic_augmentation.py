@@ -82,6 +82,12 @@ def as_captions(document: Document, rng: random.Random) -> Document:
     return Document(document.id, lines, sorted(starts), level="topic")
 
 
+def captioned(documents: Sequence[Document]) -> list[Document]:
+    """Rewrite documents as captions. Their lines do not depend on their labels, so all members share their vectors."""
+    rng = random.Random(0)
+    return [as_captions(document, rng) for document in documents]
+
+
 def as_sentences(meeting: Document) -> Document:
     """Split a meeting's turns into sentences, as in a transcript that does not say who speaks."""
     turns = [split_sentences(turn) for turn in meeting.units]

@@ -17,9 +17,9 @@ from experiments.corpora.topics import qmsum, textbook, wikispeedia
 from experiments.harness import Cells, Described, Options, Place, describe, run
 from experiments.ready_models.topic_augmentation import (
     abridged,
-    as_captions,
     as_sentences,
     by_paragraph,
+    captioned,
     glued,
     joined,
     laid_out,
@@ -69,12 +69,6 @@ class Result(Described):
     dev: dict[str, dict[str, SegmentScores]]
 
 
-def _captioned(documents: Sequence[Document]) -> list[Document]:
-    """Rewrite documents as captions. Their lines do not depend on their labels, so all members share their vectors."""
-    rng = random.Random(0)
-    return [as_captions(document, rng) for document in documents]
-
-
 def training_set(texts: Texts, seed: int) -> list[Document]:
     """Mix the texts, in random layouts, with the other forms of them that topic_augmentation.py makes."""
     rng = random.Random(seed)
@@ -86,9 +80,9 @@ def training_set(texts: Texts, seed: int) -> list[Document]:
     written += map(as_sentences, meetings[1::_SPOKEN_MEETINGS])
     return [
         *(laid_out(document, rng) for document in written),
-        *_captioned(articles[::_SPOKEN_ARTICLES]),
-        *_captioned(pages[::_SPOKEN_PAGES]),
-        *_captioned(meetings[::_SPOKEN_MEETINGS]),
+        *captioned(articles[::_SPOKEN_ARTICLES]),
+        *captioned(pages[::_SPOKEN_PAGES]),
+        *captioned(meetings[::_SPOKEN_MEETINGS]),
         *(glued(articles, rng) for _ in range(round(_GLUED * len(articles)))),
     ]
 
@@ -101,17 +95,17 @@ def development_sets(every: Texts, main: Texts) -> dict[str, dict[str, list[Docu
             "every heading": every.articles,
             "main headings": main.articles,
             "abridged, main headings": [abridged(article, rng) for article in main.articles],
-            "captions": _captioned(every.articles[::5]),
+            "captions": captioned(every.articles[::5]),
         },
         "textbook": {
             "every heading": every.pages,
             "main headings": main.pages,
-            "captions": _captioned(every.pages[::3]),
+            "captions": captioned(every.pages[::3]),
         },
         "meetings": {
             "turns": every.meetings,
             "sentences": list(map(as_sentences, every.meetings)),
-            "captions": _captioned(every.meetings),
+            "captions": captioned(every.meetings),
         },
     }
     return {

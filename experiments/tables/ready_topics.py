@@ -3,7 +3,6 @@
 It takes about 25 minutes on two CPU cores, most of it for the encoder.
 """
 
-import random
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -12,7 +11,7 @@ from experiments.corpora import choi, openstax
 from experiments.corpora import topics as topic_corpora
 from experiments.corpora.sources import corpus
 from experiments.harness import Cells, Place, run
-from experiments.ready_models.topic_augmentation import as_captions, as_sentences, joined, plain
+from experiments.ready_models.topic_augmentation import as_sentences, captioned, joined, plain
 from experiments.tables.topic_baselines import HEADER, Scored, beside_baselines, cells, every_kth_paragraph
 from rnncore_jax import plots
 
@@ -24,9 +23,10 @@ def _scored(dev: Sequence[segbot.Document], test: Sequence[segbot.Document]) -> 
     return beside_baselines(segbot.load("topics"), dev, test)
 
 
-def _captioned(*parts: Sequence[segbot.Document]) -> list[list[segbot.Document]]:
-    rng = random.Random(0)
-    return [[as_captions(document, rng) for document in part[:_CAPTIONED]] for part in parts]
+def _scored_as_captions(dev: Sequence[segbot.Document], test: Sequence[segbot.Document]) -> Scored:
+    dev = dev[:_CAPTIONED]
+    both = captioned([*dev, *test[:_CAPTIONED]])
+    return _scored(both[: len(dev)], both[len(dev) :])
 
 
 def _books(place: Place, main_only: bool = False) -> list[list[segbot.Document]]:
@@ -70,7 +70,7 @@ def wikispeedia_paragraphs(place: Place) -> Scored:
 def wikispeedia_captions(place: Place) -> Scored:
     """Score held-out articles that were rewritten as captions."""
     _, dev, test = topic_corpora.wikispeedia(place.data_dir)
-    return _scored(*_captioned(dev, test))
+    return _scored_as_captions(dev, test)
 
 
 def book(place: Place) -> Scored:
@@ -91,7 +91,7 @@ def book_whole(place: Place) -> Scored:
 
 def book_captions(place: Place) -> Scored:
     """Score pages of the test book that were rewritten as captions."""
-    return _scored(*_captioned(*_books(place)))
+    return _scored_as_captions(*_books(place))
 
 
 def qmsum(place: Place) -> Scored:
@@ -109,7 +109,7 @@ def qmsum_sentences(place: Place) -> Scored:
 def qmsum_captions(place: Place) -> Scored:
     """Score QMSum's test meetings, rewritten as captions."""
     _, dev, test = topic_corpora.qmsum(place.data_dir)
-    return _scored(*_captioned(dev, test))
+    return _scored_as_captions(dev, test)
 
 
 def choi_passages(place: Place) -> Scored:

@@ -8,9 +8,8 @@ from jaxtyping import Float
 
 import segbot_jax as segbot
 from experiments.harness import Cells
-from rnncore_jax.pretrained.encoder import Encoder
 from segbot_jax import Document, metrics
-from segbot_jax.data.topic_features import sentence_vectors, unit_length, vectors_and_openings
+from segbot_jax.data.topic_features import sentence_vectors, unit_length
 
 HEADER = ["row", "Pk", "95% interval", "WindowDiff", "no cuts", "even cuts", "best split", "other baseline"]
 # The values from which the development set chooses.
@@ -70,10 +69,7 @@ def beside_baselines(model: segbot.Segmenter, dev: Sequence[Document], test: Seq
     assert source is not None
     scores = model.evaluate(test)
     sentences = list({unit for document in (*dev, *test) for unit in document.units})
-    if model.config.openings and isinstance(source, Encoder):
-        vectors, _ = vectors_and_openings(source, sentences, cache=True)  # The cache has them already, in this form.
-    else:
-        vectors = sentence_vectors(source, sentences, model.config.rules, cache=True)
+    vectors, _ = sentence_vectors(source, sentences, model.config, cache=True)
     vector_of = dict(zip(sentences, vectors))
 
     def error(documents: Sequence[Document], penalty: float) -> float:

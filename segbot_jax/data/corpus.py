@@ -14,7 +14,6 @@ from rnncore_jax.data.featurizer import Featurizer
 from rnncore_jax.data.own_vectors import given_vectors
 from rnncore_jax.data.table import Entries, Table
 from rnncore_jax.errors import InputError
-from rnncore_jax.pretrained.encoder import Encoder
 from rnncore_jax.runtime.shapes import split_like
 from segbot_jax.config import InputConfig
 from segbot_jax.data.documents import Document
@@ -28,7 +27,6 @@ from segbot_jax.data.topic_features import (
     paragraph_features,
     repetition_features,
     sentence_vectors,
-    vectors_and_openings,
 )
 
 
@@ -101,10 +99,8 @@ def _encode_sentences(
     vector_indices = text_indices if given is None else np.arange(len(text_indices))
     vectors = given
     openings = None
-    if config.openings and isinstance(featurizer.source, Encoder):
-        vectors, openings = vectors_and_openings(featurizer.source, texts, cache)
-    elif vectors is None and featurizer.source is not None:
-        vectors = sentence_vectors(featurizer.source, texts, rules, cache)
+    if vectors is None and featurizer.source is not None:
+        vectors, openings = sentence_vectors(featurizer.source, texts, config, cache)
     if not config.neighbours:
         vectors = Bags(texts, rules)[np.arange(len(texts))] if vectors is None else vectors
         return Table(np.zeros((len(vectors), 0), np.int32), vectors), split_like(vector_indices, sequences)

@@ -24,7 +24,7 @@ from rnncore_jax.pretrained.encoder import Encoder
 from rnncore_jax.pretrained.vectors import WordVectors
 from rnncore_jax.text.sentences import TextRules
 from rnncore_jax.text.tokens import normalize
-from segbot_jax.config import COHESION_SCALES, REPETITION_DISTANCES
+from segbot_jax.config import COHESION_SCALES, REPETITION_DISTANCES, InputConfig
 from segbot_jax.data.documents import Document
 
 _Stretch = tuple[np.ndarray, np.ndarray]  # The first sentences of some stretches, and the sentences after their last.
@@ -68,21 +68,22 @@ class Bags:
 
 
 def sentence_vectors(
-    source: WordVectors | Encoder, sentences: Sequence[str], rules: TextRules, cache: bool
-) -> Float[np.ndarray, "n width"]:
-    """Return a pretrained vector for each sentence: an encoder's own, or the mean of the words' vectors."""
-    if isinstance(source, Encoder):
-        return source.sentence_vectors(list(map(normalize, sentences)), cache)
-    return np.stack([source.lookup(_words(sentence, rules)).mean(0) for sentence in sentences])
+    source: WordVectors | Encoder, sentences: Sequence[str], config: InputConfig, cache: bool
+) -> tuple[Float[np.ndarray, "n width"], Float[np.ndarray, "n width"] | None]:
+    """Return a pretrained vector for each sentence: an encoder's own, or the mean of the words' vectors.
 
-
-def vectors_and_openings(encoder: Encoder, sentences: Sequence[str], cache: bool) -> list[Float[np.ndarray, "n width"]]:
-    """Return an encoder's vectors of the sentences, and those of their openings. One pass computes both."""
-    if encoder.width != encoder.table.shape[1]:
-        widths = f"{encoder.width} numbers for a sentence and {encoder.table.shape[1]} for a word"
+    With `config.openings`, the second result has the vectors of the sentences' openings, from the same pass.
+    """
+    if not isinstance(source, Encoder):
+        return np.stack([source.lookup(_words(sentence, config.rules)).mean(0) for sentence in sentences]), None
+    normalized = list(map(normalize, sentences))
+    if not config.openings:
+        return source.sentence_vectors(normalized, cache), None
+    if source.width != source.table.shape[1]:
+        widths = f"{source.width} numbers for a sentence and {source.table.shape[1]} for a word"
         raise InputError(f"openings needs an encoder whose vectors have one width; this one gives {widths}")
-    both = encoder.sentence_vectors(list(map(normalize, sentences)), cache, openings=True)
-    return np.hsplit(both, [encoder.width])
+    vectors, openings = np.hsplit(source.sentence_vectors(normalized, cache, openings=True), 2)
+    return vectors, openings
 
 
 def _words(sentence: str, rules: TextRules) -> list[str]:

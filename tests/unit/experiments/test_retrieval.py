@@ -96,6 +96,16 @@ def test_a_review_question_is_kept_only_if_a_sentence_answers_it(question, answe
     assert [texts[query.text][slice(*query.spans[0])] for query in queries] == answers
 
 
+def test_a_key_term_is_answered_by_its_sentence_and_an_indexed_term_is_not_asked(tmp_path):
+    folder = tmp_path / "openstax" / "biology" / "contents"
+    folder.mkdir(parents=True)
+    prose = 'A **hive**{: data-type="term" .no-emphasis} is full. A **drone**{: data-type="term"} is a male bee.'
+    (folder / "m1.md").write_text(f"We saw a drone fly.\n\n{prose}")
+    texts, (query,) = corpora.textbook("biology", tmp_path)
+    assert query.question == "What is meant by drone?"
+    assert texts[query.text][slice(*query.spans[0])] == "A drone is a male bee."
+
+
 def test_the_benchmark_keeps_the_questions_on_its_three_texts(tmp_path):
     folder = tmp_path / "chunking"
     (folder / "corpora").mkdir(parents=True)

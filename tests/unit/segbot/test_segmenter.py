@@ -161,9 +161,8 @@ def test_topics_generalise_to_unseen_words_and_split_raw_text():
 
 def test_a_sentence_vector_is_the_mean_of_its_words(bundled):
     expected = bundled.featurizer.source.lookup(["rain", "fell"]).mean(0)
-    np.testing.assert_allclose(
-        sentence_vectors(bundled.featurizer.source, ["rain fell"], bundled.config.rules, cache=False)[0], expected
-    )
+    vectors, _ = sentence_vectors(bundled.featurizer.source, ["rain fell"], bundled.config, cache=False)
+    np.testing.assert_allclose(vectors[0], expected)
 
 
 def test_vectors_of_your_own_are_what_the_model_reads():
