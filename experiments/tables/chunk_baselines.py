@@ -12,8 +12,9 @@ from rnncore_jax.text.markdown import Span
 # Where the recursive splitter may cut, from the best place to the worst. The first are LangChain's own.
 AT_LINES = ("\n\n", "\n", " ", "")
 AT_SENTENCES = ("\n\n", "\n", ". ", "? ", "! ", " ", "")
-# Chonkie cuts at this share of the dips in similarity. The value is its default.
-SEMANTIC_THRESHOLD = 0.8
+# Chonkie cuts at this share of the dips in similarity. Of five values from 0.05 to its default of 0.8, this one had
+# the best mean recall on the textbook.
+_SEMANTIC_THRESHOLD = 0.35
 
 
 def recursive(text: str, limit: int, separators: Sequence[str]) -> list[Span]:
@@ -24,7 +25,7 @@ def recursive(text: str, limit: int, separators: Sequence[str]) -> list[Span]:
     return located(splitter.split_text(text), text)
 
 
-def semantic(text: str, limit: int, encoder: Encoder, threshold: float = SEMANTIC_THRESHOLD) -> list[Span]:
+def semantic(text: str, limit: int, encoder: Encoder) -> list[Span]:
     """Return the chunks of Chonkie's `SemanticChunker`, which compares sentences by the encoder's vectors.
 
     It never cuts within a sentence, so the recursive splitter cuts any chunk that is over the limit.
@@ -44,7 +45,7 @@ def semantic(text: str, limit: int, encoder: Encoder, threshold: float = SEMANTI
             return "character"
 
     chunks = []
-    for chunk in chonkie.SemanticChunker(Embeddings(), threshold=threshold, chunk_size=limit).chunk(text):
+    for chunk in chonkie.SemanticChunker(Embeddings(), threshold=_SEMANTIC_THRESHOLD, chunk_size=limit).chunk(text):
         chunks += [chunk.text[start:end] for start, end in recursive(chunk.text, limit, AT_SENTENCES)]
     return located(chunks, text)
 

@@ -1,7 +1,7 @@
 """This file joins the pieces of a text into chunks, and gives each chunk its overlap and its headings.
 
 The chunks are those with the greatest total score, which dynamic programming finds. A chunk's score is the log odds
-of a boundary at its end, less a cost for the room that it leaves unused.
+of a boundary at its end, plus a bonus that grows with its size.
 """
 
 import re
@@ -31,8 +31,9 @@ from segbot_jax.decoding.segments import Parsed
 _WORD = re.compile(r"\S+")
 _LINE_BREAK = re.compile(r"[\r\n]+(?=[ \t]*\S)")  # Before a line that is not blank.
 _MOST_LOG_ODDS = 20.0
-_CUT_BONUS = 0.0
-_ROOM_COST = 4.0  # Of a chunk that uses none of its room. It falls with the square of the unused share.
+# A full chunk earns this, and a smaller one loses the square of its unused share of it. It was chosen on the textbook
+# rows of experiments/tables/retrieval.py.
+_SIZE_BONUS = 2.0
 _HEADING_BONUS = 1e3  # With it, every heading starts a chunk unless `min_size` forbids that.
 _TOO_SMALL_COST = 1e7  # Of a chunk under `min_size`.
 
@@ -163,9 +164,9 @@ def best_chunks(
     for last, first in enumerate(np.minimum(earliest, np.arange(len(gains))).tolist()):
         sizes = through[last] - before[first : last + 1]
         unused = 1 - sizes / max(most, 1)
-        options = totals[first : last + 1] - _ROOM_COST * unused**2 - _TOO_SMALL_COST * (sizes < least)
+        options = totals[first : last + 1] + _SIZE_BONUS * (1 - unused**2) - _TOO_SMALL_COST * (sizes < least)
         starts[last + 1] = first + options.argmax()
-        totals[last + 1] = options.max() + gains[last] + _CUT_BONUS
+        totals[last + 1] = options.max() + gains[last]
     stops = [len(gains)]
     while starts[stops[-1]]:
         stops.append(int(starts[stops[-1]]))

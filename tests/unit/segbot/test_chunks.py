@@ -138,8 +138,8 @@ def test_the_chunks_are_the_best_of_all(pieces, least):
 
     def score(stops):
         own = np.diff(edges[[0, *stops]])
-        costs = chunking._ROOM_COST * (1 - own / most) ** 2 + chunking._TOO_SMALL_COST * (own < least)
-        return (gains[np.array(stops) - 1] + chunking._CUT_BONUS - costs).sum() if own.max() <= most else -np.inf
+        for_size = chunking._SIZE_BONUS * (1 - (1 - own / most) ** 2) - chunking._TOO_SMALL_COST * (own < least)
+        return (gains[np.array(stops) - 1] + for_size).sum() if own.max() <= most else -np.inf
 
     every = [[*inner, count] for n in range(count) for inner in itertools.combinations(range(1, count), n)]
     found = chunking.best_chunks(edges[:-1], edges[1:], gains, least, most)
