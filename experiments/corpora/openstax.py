@@ -81,7 +81,7 @@ def _page(id: str, source: str) -> Page:
     """Read one page from its Markdown. Its prose ends at the first heading of the end matter."""
     title = _TITLE.search(source)
     sections = [Section(0, html.unescape(title[1]) if title else "", [])]
-    key_terms = {}
+    key_terms: dict[str, str] = {}
     tokens = _PARSER.parse("".join(_outside_boxes(source)))
     for opening, inline in pairwise(tokens):
         text = _plain(inline) if inline.type == "inline" else ""

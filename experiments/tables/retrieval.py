@@ -1,6 +1,6 @@
 """Measures how well the chunks of the ready topic model retrieve answers, beside those of two other libraries.
 
-It needs the extra `retrieval`, and takes about 45 minutes on two CPU cores, most of it for the encoder.
+It needs the extra `retrieval`, and takes about half an hour on two CPU cores, most of it for the encoder.
 """
 
 from collections.abc import Callable, Mapping, Sequence

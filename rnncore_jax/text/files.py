@@ -28,8 +28,13 @@ _BLOCK = 2**17  # Bytes that are read at once.
 _GZIP_MAGIC = b"\x1f\x8b"  # Every gzip file starts with these bytes.
 _UTF32_BYTES = 4  # In one character.
 
-# The whole name of a file that holds no data: a hidden, lock or backup file, a system's own, a README or a licence.
-_CLUTTER = re.compile(r"\..*|~\$.*|.*~|__macosx|thumbs\.db|desktop\.ini|(readme|licen[cs]e)(\..*)?", re.IGNORECASE)
+# The whole name of a file that holds no data.
+_CLUTTER = re.compile(
+    r"\..*|~\$.*|.*~|__macosx|thumbs\.db|desktop\.ini"  # A hidden, lock or backup file, or a system's own.
+    r"|(readme|licen[cs]e)(\..*)?"
+    r"|.*\.(png|jpe?g|gif|svg|webp|avif|ico)",  # The pictures that lie beside the pages of a manual.
+    re.IGNORECASE,
+)
 _LINE = re.compile(r"[^\r\n]*+(?:\r\n?|\n)|[^\r\n]++")  # A line with its CR, CRLF or LF, or a last line with none.
 _UNDECODED = re.compile("[\0\udc80-\udcff]")  # A NUL, or the surrogate that stands for a byte that did not decode.
 # These are never guessed, since chardet takes short Western texts, and some plain ASCII, for them.
@@ -43,7 +48,7 @@ _log = logging.getLogger(__name__)
 
 
 def list_files(paths: Paths, choose: Callable[[list[Path]], list[Path]] = list) -> list[Path]:
-    """List the named files, and the files below the named folders, apart from hidden ones, READMEs and licences.
+    """List the named files, and the files below the named folders, but not hidden ones, READMEs, licences or images.
 
     `choose` is given a folder's files, and may leave out more of them.
     """

@@ -31,8 +31,8 @@ from segbot_jax.decoding.segments import Parsed
 _WORD = re.compile(r"\S+")
 _LINE_BREAK = re.compile(r"[\r\n]+(?=[ \t]*\S)")  # Before a line that is not blank.
 _MOST_LOG_ODDS = 20.0
-# A full chunk earns this, and a smaller one loses the square of its unused share of it. It was chosen on the textbook
-# rows of experiments/tables/retrieval.py.
+# A chunk that leaves the share u of its room unused earns 1 - u**2 times this. It was chosen on the textbook rows of
+# experiments/tables/retrieval.py.
 _SIZE_BONUS = 2.0
 _HEADING_BONUS = 1e3  # With it, every heading starts a chunk unless `min_size` forbids that.
 _TOO_SMALL_COST = 1e7  # Of a chunk under `min_size`.

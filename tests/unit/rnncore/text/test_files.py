@@ -120,6 +120,13 @@ def test_linked_folders_are_read_once_and_never_lead_above_the_corpus(tmp_path):
     assert [path.relative_to(tmp_path / "corpus").as_posix() for path in found] == ["a", "more/d", "v2/b"]
 
 
+def test_a_folders_images_are_left_out_and_its_other_files_are_not(tmp_path):
+    for name in ("guide.md", "bee.PNG", "hive.jpeg", "logo.svg", "report.pdf", "png", "bee.png.txt"):
+        (tmp_path / name).touch()
+    assert [path.name for path in files.list_files(tmp_path)] == ["bee.png.txt", "guide.md", "png", "report.pdf"]
+    assert files.list_files(tmp_path / "bee.PNG") == [tmp_path / "bee.PNG"]
+
+
 def test_a_broken_link_is_named(tmp_path):
     (tmp_path / "a").touch()
     (tmp_path / "unmounted").symlink_to(tmp_path / "nowhere")
