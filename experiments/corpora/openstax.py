@@ -21,7 +21,8 @@ _PARSER = MarkdownIt().use(front_matter_plugin)
 _DIV = re.compile(r"<div\b|</div>")
 _TITLE = re.compile(r'^title: "(.*)"$', re.MULTILINE)
 _ATTRIBUTES = re.compile(r"\{:[^}]*\}")  # kramdown's, as in {: data-type="term"}.
-_KEY_TERM = re.compile(r'\*\*([^*]+)\*\*\{: data-type="term"\}')  # Terms that are only indexed have a class too.
+# This matches a key term. It does not match a mere entry of the index, whose mark also has the class .no-emphasis.
+_KEY_TERM = re.compile(r'\*\*([^*]+)\*\*\{: data-type="term"\}')
 _REFERENCE = re.compile(r" ?\((?:see )?\[link\](?:[a-z, ]|\[link\])*\)")  # To a figure, which is not there.
 _END_MATTER = re.compile(  # The headings that follow a page's prose.
     r"(section )?summary|key concepts and summary|chapter review|glossary|footnotes|references|art connections"

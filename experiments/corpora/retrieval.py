@@ -1,4 +1,7 @@
-"""Reads long texts, and questions whose answers are marked in them by character. A model or a rule made every mark."""
+"""Reads long texts, and questions whose answers are marked in them by character.
+
+The benchmark's questions and marks are model-labelled. In a textbook, a rule finds the answers.
+"""
 
 import csv
 import json

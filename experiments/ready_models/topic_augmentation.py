@@ -83,7 +83,10 @@ def as_captions(document: Document, rng: random.Random) -> Document:
 
 
 def captioned(documents: Sequence[Document]) -> list[Document]:
-    """Rewrite documents as captions. Their lines do not depend on their labels, so all members share their vectors."""
+    """Rewrite documents as captions, with a fixed seed.
+
+    The same text then gives the same lines under any labels, so the encoder's cache serves every member's training.
+    """
     rng = random.Random(0)
     return [as_captions(document, rng) for document in documents]
 

@@ -37,7 +37,7 @@ MODEL: Options = {
     "openings": True,
     "structure": True,
     "regularity": 0.9,
-    "hazard_offset": 2.0,
+    "hazard_offset": 2.0,  # This is the default. Giving it stops `fit` from adapting it to the corpus.
     "window": 256,
 }
 TRAINING: Options = {"batch_size": 16, "buckets": 2, "dropout": 0.3}
@@ -88,7 +88,10 @@ def training_set(texts: Texts, seed: int) -> list[Document]:
 
 
 def development_sets(every: Texts, main: Texts) -> dict[str, dict[str, list[Document]]]:
-    """Return each kind of text in several forms, without layout, given its labels at every and at main headings."""
+    """Return the development documents by kind of text and by form, without paragraph breaks.
+
+    `every` has a boundary at every heading, and `main` has the same texts with boundaries at the main headings alone.
+    """
     rng = random.Random(0)
     sets = {
         "articles": {

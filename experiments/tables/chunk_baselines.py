@@ -12,8 +12,8 @@ from rnncore_jax.text.markdown import Span
 # Where the recursive splitter may cut, from the best place to the worst. The first are LangChain's own.
 AT_LINES = ("\n\n", "\n", " ", "")
 AT_SENTENCES = ("\n\n", "\n", ". ", "? ", "! ", " ", "")
-# Chonkie cuts at this share of the dips in similarity. Of five values from 0.05 to its default of 0.8, this one had
-# the best mean recall on the textbook.
+# Chonkie finds the local minima of the similarity between sentences, and cuts at those under this quantile of them.
+# Of five values from 0.05 to its default of 0.8, this one had the best mean recall on the textbook.
 _SEMANTIC_THRESHOLD = 0.35
 
 

@@ -18,7 +18,7 @@ _NEARLY_CERTAIN = 1 - 1e-9  # A cap on probabilities, which keeps log(1 - p) fin
 _NO_CUT = -1  # Stands for the cut before the first.
 
 
-def least_error(ends: Ends, regularity: float = 0.0) -> Ends:
+def least_error(ends: Ends, regularity: float) -> Ends:
     """Choose an end wherever a boundary is likelier than not, and within stretches that probably have a boundary."""
     inner = ends.probability[:-1]
     size = window_size(len(ends.probability), segments=1 + inner.sum())
